@@ -1,0 +1,1 @@
+"""Automata as data, verdicts and trace files."""

@@ -1,0 +1,1 @@
+"""The SSH event vocabulary and properties."""

@@ -1,0 +1,1 @@
+"""One import makes Paramiko connections trustworthy."""

@@ -1,0 +1,61 @@
+"""Applies advice to Paramiko: to its classes through aspectlib, or to one connection's own objects."""
+
+import functools
+from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import aspectlib
+
+Proceed = Callable[..., Any]
+Advisor = Callable[..., Any]
+
+
+class Advice(NamedTuple):
+    """`advisor(proceed, *args, **kwargs)` runs in place of the function `name` of a class or module."""
+
+    owner: type | ModuleType
+    name: str
+    advisor: Advisor
+
+    def aspect(self, proceed: Proceed) -> Proceed:
+        advisor = self.advisor
+
+        @functools.wraps(proceed)
+        def woven(*args: Any, **kwargs: Any) -> Any:
+            return advisor(proceed, *args, **kwargs)
+
+        return woven
+
+
+def require(owner: type | ModuleType, names: Iterable[str]) -> None:
+    """Raises unless `owner` itself defines each name: aspectlib passes over a missing one in silence."""
+    for name in names:
+        if name not in vars(owner):
+            raise ImportError(
+                f"rvtee cannot protect this Paramiko: {owner.__name__}.{name} is missing. "
+                "Install an unmodified Paramiko 4.0 or 5.x."
+            )
+
+
+def weave(advice: Iterable[Advice]) -> Callable[[], None]:
+    """Weaves all of the advice or none, and returns what undoes it."""
+    advice = list(advice)
+    for item in advice:
+        require(item.owner, [item.name])
+    rollbacks = [
+        aspectlib.weave(item.owner, item.aspect, methods=[item.name], subclasses=False, bases=False)
+        for item in advice
+    ]
+
+    def unweave() -> None:
+        # In any other order aspectlib would leave a wrapper behind.
+        for rollback in reversed(rollbacks):
+            rollback()
+
+    return unweave
+
+
+def advise(instance: object, name: str, advisor: Advisor) -> None:
+    """Runs `advisor(proceed, *args)` in place of one object's method, a subclass's override included."""
+    setattr(instance, name, functools.partial(advisor, getattr(instance, name)))
