@@ -21,7 +21,58 @@ def public_line(key_path):
     return Path(f"{key_path}.pub").read_text().strip()
 
 
-class Sshd:
+class Endpoint:
+    """How clients reach a server that has a `host`, `port`, `user`, `user_key` and `known_hosts`."""
+
+    @property
+    def login(self):
+        """Arguments for `SSHClient.connect`."""
+        return {
+            "hostname": self.host,
+            "port": self.port,
+            "username": self.user,
+            "key_filename": str(self.user_key),
+            "allow_agent": False,
+            "look_for_keys": False,
+        }
+
+    def connect(self, **options):
+        """A logged-in `SSHClient` that knew the host key beforehand."""
+        import paramiko
+
+        client = paramiko.SSHClient()
+        client.load_system_host_keys(str(self.known_hosts))
+        key = {"key_filename": None, "pkey": paramiko.Ed25519Key(filename=str(self.user_key))}
+        try:
+            client.connect(**{**self.login, **key, **options})
+        except BaseException:
+            client.close()
+            raise
+        return client
+
+    def ssh_command(self, *options):
+        """The OpenSSH client's command line for this server. It reads no configuration and no agent."""
+        defaults = [
+            f"UserKnownHostsFile={self.known_hosts}",
+            "GlobalKnownHostsFile=/dev/null",
+            "StrictHostKeyChecking=yes",
+            "UpdateHostKeys=no",
+            "IdentityAgent=none",
+            "IdentitiesOnly=yes",
+            "BatchMode=yes",
+        ]
+        flags = [flag for option in [*options, *defaults] for flag in ("-o", option)]
+        target = ["-i", str(self.user_key), "-p", str(self.port), f"{self.user}@{self.host}"]
+        return [need("ssh"), "-F", "/dev/null", *flags, *target]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+class Sshd(Endpoint):
     """`config` lines come first in sshd_config, so they win over the defaults here."""
 
     def __init__(self, folder, *config, host_key_types=("ed25519",)):
@@ -74,53 +125,6 @@ class Sshd:
         wait_until(lambda: "Server listening" in self.log.read_text() or self.process.poll() is not None)
         assert self.process.poll() is None, self.log.read_text()
 
-    @property
-    def login(self):
-        """Arguments for `SSHClient.connect`."""
-        return {
-            "hostname": self.host,
-            "port": self.port,
-            "username": self.user,
-            "key_filename": str(self.user_key),
-            "allow_agent": False,
-            "look_for_keys": False,
-        }
-
-    def connect(self, **options):
-        """A logged-in `SSHClient` that knew the host key beforehand."""
-        import paramiko
-
-        client = paramiko.SSHClient()
-        client.load_system_host_keys(str(self.known_hosts))
-        key = {"key_filename": None, "pkey": paramiko.Ed25519Key(filename=str(self.user_key))}
-        try:
-            client.connect(**{**self.login, **key, **options})
-        except BaseException:
-            client.close()
-            raise
-        return client
-
-    def ssh_command(self, *options):
-        """The OpenSSH client's command line for this server. It reads no configuration and no agent."""
-        defaults = [
-            f"UserKnownHostsFile={self.known_hosts}",
-            "GlobalKnownHostsFile=/dev/null",
-            "StrictHostKeyChecking=yes",
-            "UpdateHostKeys=no",
-            "IdentityAgent=none",
-            "IdentitiesOnly=yes",
-            "BatchMode=yes",
-        ]
-        flags = [flag for option in [*options, *defaults] for flag in ("-o", option)]
-        target = ["-i", str(self.user_key), "-p", str(self.port), f"{self.user}@{self.host}"]
-        return [need("ssh"), "-F", "/dev/null", *flags, *target]
-
     def stop(self):
         self.process.terminate()
         self.process.wait()
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.stop()
