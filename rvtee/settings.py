@@ -1,0 +1,261 @@
+"""Settings: from `configure()`, else `RVTEE_*`, else the TOML file, else the default."""
+
+import codecs
+import fnmatch
+import functools
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from rvtee.monitors import Property
+
+MODES = ("enforce", "strict", "warn", "record", "off")
+# A minute short of RFC 4253's hour and half of its gigabyte, so that an exchange ends in time.
+REKEY_SECONDS = 3540
+REKEY_BYTES = 512 << 20
+_ENVIRONMENT_PREFIX = "RVTEE_"
+_FILE_VARIABLE = "RVTEE_CONFIG"
+
+
+class SettingError(ValueError):
+    """A setting has an unknown name or value."""
+
+
+class Waiver(NamedTuple):
+    property: int | str
+    host: str
+    reason: str
+
+
+class Settings(NamedTuple):
+    mode: str
+    device: str
+    harden: bool
+    trace_dir: Path | None
+    state_dir: Path
+    rekey_seconds: float
+    rekey_bytes: int
+    pin_file: Path | None
+    waive: tuple[Waiver, ...]
+    property_files: tuple[Path, ...]
+    origins: Mapping[str, str]
+
+    def properties(self) -> tuple["Property", ...]:
+        return _properties(self.property_files)
+
+    def waived(self, host: str, port: int | None) -> dict[int, str]:
+        """The reason for each property that is waived for this host."""
+        names = [host.lower(), f"{host}:{port}".lower()]
+        return {
+            self.number_of(waiver.property): waiver.reason
+            for waiver in self.waive
+            # As in ssh_config, only * and ? are special.
+            if any(fnmatch.fnmatchcase(name, waiver.host.lower().replace("[", "[[]")) for name in names)
+        }
+
+    def number_of(self, reference: int | str) -> int:
+        for candidate in self.properties():
+            if str(reference) in (str(candidate.number), candidate.name):
+                return candidate.number
+        known = ", ".join(f"{each.number} {each.name}" for each in self.properties())
+        raise SettingError(f"waive ({self.origins['waive']}): no property {reference!r}. Use one of: {known}")
+
+
+@functools.cache
+def _properties(files: tuple[Path, ...]) -> tuple["Property", ...]:
+    from rvtee.monitors import load_properties
+    from rvtee.properties import CATALOGUE
+
+    return (*CATALOGUE, *(each for file in files for each in load_properties(file)))
+
+
+# Each parser takes a value and the folder that a relative path starts from.
+def _mode(value: object, _: Path) -> str:
+    if (mode := str(value).strip().lower()) not in MODES:
+        raise ValueError(f"one of {', '.join(MODES)}")
+    return mode
+
+
+def _device(value: object, base: Path) -> str:
+    kind, colon, place = str(value).strip().partition(":")
+    if not colon and kind.lower() in ("soft", "usb", "none"):
+        return kind.lower()
+    if place and kind.lower() in ("unix", "usb"):
+        return f"{kind.lower()}:{_path(place, base)}"
+    raise ValueError("one of soft, unix:PATH, usb, usb:MOUNT, none")
+
+
+def _switch(value: object, _: Path) -> bool:
+    text = str(value).strip().lower()
+    if text not in ("1", "0", "true", "false"):
+        raise ValueError("1 or 0")
+    return text in ("1", "true")
+
+
+def _path(value: object, base: Path) -> Path:
+    if not isinstance(value, str | os.PathLike) or not str(value).strip() or "\0" in str(value):
+        raise ValueError("a path")
+    return base / os.path.expanduser(value)
+
+
+def _trace_dir(value: object, base: Path) -> Path | None:
+    return None if isinstance(value, str) and value.strip().lower() == "off" else _path(value, base)
+
+
+def _paths(value: object, base: Path) -> tuple[Path, ...]:
+    if isinstance(value, str):
+        value = [part for part in value.split(os.pathsep) if part]
+    return tuple(_path(each, base) for each in (value if isinstance(value, list | tuple) else [value]))
+
+
+def _at_most(limit: int, kind: Callable[[str], float]) -> Callable[[object, Path], float]:
+    def parse(value: object, _: Path) -> float:
+        try:
+            if 0 < (number := kind(str(value))) <= limit:
+                return number
+        except ValueError:
+            pass
+        raise ValueError(f"a {'whole ' if kind is int else ''}number above 0 and at most {limit}")
+
+    return parse
+
+
+def _waivers(value: object, _: Path) -> tuple[Waiver, ...]:
+    def well_formed(entry: object) -> bool:
+        return (
+            isinstance(entry, dict)
+            and set(entry) == set(Waiver._fields)
+            and type(entry["property"]) in (int, str)
+            and all(isinstance(entry[key], str) and entry[key].strip() for key in ("host", "reason"))
+        )
+
+    if not isinstance(value, list | tuple) or not all(map(well_formed, value)):
+        raise ValueError("[[waive]] tables in the settings file, each with property, host and reason")
+    return tuple(Waiver(**entry) for entry in value)
+
+
+_PARSERS: dict[str, Callable[[object, Path], Any]] = {
+    "mode": _mode,
+    "device": _device,
+    "harden": _switch,
+    "trace_dir": _trace_dir,
+    "state_dir": _path,
+    "rekey_seconds": _at_most(REKEY_SECONDS, float),
+    "rekey_bytes": _at_most(REKEY_BYTES, int),
+    "pin_file": _path,
+    "waive": _waivers,
+    "property_files": _paths,
+}
+
+_Layer = dict[str, tuple[Any, str]]
+_configured: _Layer = {}
+_cached: tuple[object, Settings] | None = None
+
+
+def _parse(values: Mapping[str, object], origin: str, base: Path) -> _Layer:
+    layer = {}
+    for name, value in values.items():
+        if name not in _PARSERS:
+            raise SettingError(f"{origin}: no setting {name!r}. The settings are: {', '.join(_PARSERS)}")
+        try:
+            layer[name] = (_PARSERS[name](value, base), origin)
+        except ValueError as expected:
+            raise SettingError(f"{origin}: {name} cannot be {value!r}. Use {expected}") from None
+    return layer
+
+
+def _xdg(variable: str, default: str) -> Path:
+    folder = os.environ.get(variable, "")
+    return Path(folder if os.path.isabs(folder) else os.path.expanduser(default), "rvtee")
+
+
+def _working_folder() -> Path:
+    try:
+        return Path.cwd()
+    except OSError:
+        return Path()
+
+
+def _read_file(path: Path) -> _Layer:
+    import tomllib
+
+    try:
+        raw = path.read_bytes()
+        if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            encoding = "utf-16"
+        elif b"\0" in raw[:2]:
+            encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
+        else:
+            encoding = "utf-8-sig"
+        values = tomllib.loads("\n".join(raw.decode(encoding).replace("\r\n", "\n").split("\r")))
+    except UnicodeError as error:
+        raise SettingError(f"{path}: save the settings file as UTF-8 ({error})") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise SettingError(f"{path}: cannot read the settings file: {error}") from None
+    return _parse(values, str(path), path.absolute().parent)
+
+
+def _resolve(file: Path | None, environment: Mapping[str, str], configured: _Layer) -> Settings:
+    layer = _read_file(file) if file else {}
+    for variable, value in environment.items():
+        name = variable.removeprefix(_ENVIRONMENT_PREFIX).lower()
+        layer |= _parse({name: value}, variable, _working_folder())
+    layer |= configured
+    values: dict[str, Any] = {
+        "mode": "enforce",
+        "device": "soft",
+        "harden": True,
+        "state_dir": _xdg("XDG_STATE_HOME", "~/.local/state"),
+        "rekey_seconds": REKEY_SECONDS,
+        "rekey_bytes": REKEY_BYTES,
+        "pin_file": None,
+        "waive": (),
+        "property_files": (),
+    }
+    values |= {name: value for name, (value, _) in layer.items()}
+    values.setdefault("trace_dir", values["state_dir"] / "traces")
+    origins = {name: layer[name][1] if name in layer else "default" for name in _PARSERS}
+    settings = Settings(**values, origins=origins)
+    for waiver in settings.waive:
+        settings.number_of(waiver.property)
+    return settings
+
+
+def _current(configured: _Layer) -> Settings:
+    global _cached
+    environment = {
+        name: value for name in os.environ if name.startswith(_ENVIRONMENT_PREFIX) and (value := os.environ[name])
+    }
+    named = environment.pop(_FILE_VARIABLE, None)
+    file = Path(os.path.expanduser(named or "~/.config/rvtee/config.toml"))
+    try:
+        status = file.stat()
+        stamp = (status.st_ino, status.st_mtime_ns, status.st_size)
+    except OSError:
+        stamp = None
+    key = (file, stamp, environment, configured, os.environ.get("XDG_STATE_HOME"), os.environ.get("HOME"))
+    if (cached := _cached) is None or cached[0] != key:
+        # A file that was asked for by name must be there.
+        cached = _cached = (key, _resolve(file if stamp or named else None, environment, configured))
+    return cached[1]
+
+
+def current() -> Settings:
+    """The settings for a connection that starts now."""
+    return _current(_configured)
+
+
+def configure(**settings: object) -> None:
+    """Sets settings for the connections that start from now on. `None` takes an earlier value back.
+
+    An unknown name or value raises `ValueError` and changes nothing.
+    """
+    global _configured
+    dropped = {name for name, value in settings.items() if value is None and name in _PARSERS}
+    given = {name: value for name, value in settings.items() if name not in dropped}
+    configured = {name: entry for name, entry in _configured.items() if name not in dropped}
+    configured |= _parse(given, "rvtee.configure", _working_folder())
+    _current(configured)
+    _configured = configured

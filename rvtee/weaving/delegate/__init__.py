@@ -1,0 +1,1 @@
+"""Moves the key exchange and the packet layer into a device."""

@@ -1,0 +1,1 @@
+"""Turns what a client connection does into events. It changes no behaviour."""
