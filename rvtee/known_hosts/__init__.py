@@ -1,0 +1,1 @@
+"""Which host keys the OpenSSH client would trust: its known_hosts files and its host certificates."""

@@ -1,0 +1,153 @@
+"""Public keys and host certificates in SSH wire form. Two keys are the same when their plain blobs are."""
+
+import binascii
+from typing import NamedTuple
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+
+CERTIFICATE_SUFFIX = "-cert-v01@openssh.com"
+
+_FIELD_COUNTS = {
+    "ssh-ed25519": 1,
+    "ssh-rsa": 2,
+    "ecdsa-sha2-nistp256": 2,
+    "ecdsa-sha2-nistp384": 2,
+    "ecdsa-sha2-nistp521": 2,
+    "sk-ssh-ed25519@openssh.com": 2,
+    "sk-ecdsa-sha2-nistp256@openssh.com": 3,
+}
+_HOST_CERTIFICATE = 2
+# OpenSSH's default CASignatureAlgorithms, less those of security keys. It has no SHA-1.
+_AUTHORITY_SIGNATURES = {
+    b"ssh-ed25519",
+    b"ecdsa-sha2-nistp256",
+    b"ecdsa-sha2-nistp384",
+    b"ecdsa-sha2-nistp521",
+    b"rsa-sha2-256",
+    b"rsa-sha2-512",
+}
+
+
+class _Reader:
+    def __init__(self, data: bytes) -> None:
+        self.rest = data
+
+    def number(self, size: int) -> int:
+        if len(self.rest) < size:
+            raise ValueError("the key is cut short")
+        value, self.rest = self.rest[:size], self.rest[size:]
+        return int.from_bytes(value)
+
+    def string(self) -> bytes:
+        rest = self.rest
+        end = 4 + int.from_bytes(rest[:4])
+        if len(rest) < end:
+            raise ValueError("the key is cut short")
+        self.rest = rest[end:]
+        return rest[4:end]
+
+    def key(self, kind: str) -> bytes:
+        """Reads the fields of a key of this type, and returns the plain blob."""
+        if kind not in _FIELD_COUNTS:
+            raise ValueError("the key type is unknown")
+        fields = [self.string() for _ in range(_FIELD_COUNTS[kind])]
+        if kind == "ssh-rsa":
+            # A revocation must not be dodged by spelling a number with more zeros.
+            fields = [field.lstrip(b"\0") for field in fields]
+            fields = [b"\0" + field if field >= b"\x80" else field for field in fields]
+        return b"".join([len(field).to_bytes(4) + field for field in (kind.encode(), *fields)])
+
+
+def key_type(algorithm: str) -> str:
+    """The type of plain key behind a host key algorithm or certificate type."""
+    name = algorithm.removesuffix(CERTIFICATE_SUFFIX)
+    if name.startswith("rsa-sha2-"):
+        return "ssh-rsa"
+    return f"{name}@openssh.com" if name.startswith("sk-") and name != algorithm else name
+
+
+def type_of(blob: bytes) -> str:
+    return _Reader(blob).string().decode("latin-1")
+
+
+def plain_key(blob: bytes) -> bytes:
+    """The key itself, or the one that a certificate certifies. Raises ValueError if it is neither."""
+    reader = _Reader(blob)
+    kind = reader.string().decode("latin-1")
+    if kind.endswith(CERTIFICATE_SUFFIX):
+        return Certificate.parse(blob).key
+    key = reader.key(kind)
+    if reader.rest:
+        raise ValueError("bytes follow the key")
+    return key
+
+
+def _as_text(blob: bytes) -> bytes:
+    return type_of(blob).encode() + b" " + binascii.b2a_base64(blob, newline=False)
+
+
+def is_sound(key: bytes) -> bool:
+    """Whether a well-formed blob's numbers make a key. Too slow to ask of every line of a file."""
+    from cryptography.hazmat.primitives.serialization import load_ssh_public_key
+
+    try:
+        load_ssh_public_key(_as_text(key))
+    except UnsupportedAlgorithm:
+        return True
+    except (ValueError, NotImplementedError):
+        return False
+    return True
+
+
+class Certificate(NamedTuple):
+    """The fields of an OpenSSH certificate. Only `vouches_for` checks any of them."""
+
+    blob: bytes
+    key: bytes
+    role: int
+    principals: list[bytes]
+    valid_after: int
+    valid_before: int
+    critical_options: bytes
+    authority: bytes
+    signature_algorithm: bytes
+
+    @classmethod
+    def parse(cls, blob: bytes) -> "Certificate":
+        reader = _Reader(blob)
+        kind = key_type(reader.string().decode("latin-1"))
+        _nonce = reader.string()
+        key = reader.key(kind)
+        _serial, role, _identity = reader.number(8), reader.number(4), reader.string()
+        packed, principals = _Reader(reader.string()), []
+        while packed.rest:
+            principals.append(packed.string())
+        after, before = reader.number(8), reader.number(8)
+        critical, _extensions, _reserved = reader.string(), reader.string(), reader.string()
+        signer = _Reader(reader.string())
+        authority = signer.key(signer.string().decode("latin-1"))
+        algorithm = _Reader(reader.string()).string()
+        return cls(blob, key, role, principals, after, before, critical, authority, algorithm)
+
+    def vouches_for(self, host: str, now: float) -> bool:
+        """Whether `authority` really signed this for the host, and it is in force."""
+        return (
+            self.role == _HOST_CERTIFICATE
+            and self.valid_after <= now < self.valid_before
+            and host.lower().encode(errors="replace") in self.principals
+            and not self.critical_options
+            and self.signature_algorithm in _AUTHORITY_SIGNATURES
+            and self._is_signed()
+        )
+
+    def _is_signed(self) -> bool:
+        from cryptography.hazmat.primitives.serialization import SSHCertificate, load_ssh_public_identity
+
+        try:
+            certificate = load_ssh_public_identity(_as_text(self.blob))
+            if not isinstance(certificate, SSHCertificate):
+                return False
+            certificate.verify_cert_signature()
+        except (InvalidSignature, UnsupportedAlgorithm, ValueError, NotImplementedError):
+            return False
+        return True

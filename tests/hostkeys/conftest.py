@@ -1,0 +1,17 @@
+import pytest
+
+from rvtee.known_hosts import user_files
+
+
+@pytest.fixture(autouse=True)
+def system_file(tmp_path, monkeypatch):
+    """Stands in for the machine's own ssh_known_hosts."""
+    path = tmp_path / "ssh_known_hosts"
+    monkeypatch.setattr(user_files, "PATHS", (user_files.PATHS[0], str(path)))
+    return path
+
+
+@pytest.fixture
+def user_file(home):
+    (home / ".ssh").mkdir()
+    return home / ".ssh" / "known_hosts"
