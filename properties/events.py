@@ -199,3 +199,34 @@ class End(Fact):
 
     cause: str
     error: str | None = None  # the exception's class name
+
+
+# A recorder that cannot see whole packets, such as the paper's, states these three instead.
+
+
+class Framing(Fact):
+    """An outgoing packet was padded. `block_size` must divide its length, the length field included."""
+
+    what = "framing"
+
+    packet_length: int
+    padding_length: int
+    block_size: int
+
+
+class KeyChange(Fact):
+    """One direction's NEWKEYS took effect, and its cipher and MAC key were `replaced` or not."""
+
+    what = "key_change"
+
+    outbound: bool
+    replaced: bool
+
+
+class Usage(Fact):
+    """The recorder's own totals under the current keys, both directions added."""
+
+    what = "usage"
+
+    size: int
+    count: int

@@ -1,0 +1,115 @@
+"""Runs properties over one connection's events. The same events give the same verdicts, live or replayed."""
+
+from collections.abc import Iterable, Sequence
+from math import inf
+from typing import Any
+
+from rvtee.monitors.automaton import Property, Rule
+from rvtee.monitors.fact import Fact
+from rvtee.monitors.product import product_of
+from rvtee.monitors.verdict import Outcome, Verdict
+
+PATH_KEPT = 8
+HELD, VIOLATED, UNEXERCISED, INCONCLUSIVE = Outcome
+
+Path = tuple[tuple[int | None, str], ...]
+
+
+class Monitor:
+    """Calls must not overlap. `deadline` is the time past which any event, even a clock's, is a violation."""
+
+    __slots__ = ("_due", "_found", "_node", "_paths", "_product", "_variables", "deadline")
+
+    def __init__(self, properties: Iterable[Property]) -> None:
+        self._product = product_of(tuple(properties))
+        self._node = self._product.start
+        self._variables = [each.variables() if each.variables else None for each in self._product.properties]
+        self._found: dict[int, Verdict] = {}
+        self._paths: dict[int, Path] = {}
+        self._due: dict[int, float] = {}
+        self.deadline = inf
+
+    def step(self, id: int, timestamp: float, fact: Fact) -> Sequence[Verdict]:
+        """Judge one event, and return the verdicts that it newly violates."""
+        violated = self._expire(id, timestamp) if timestamp > self.deadline else ()
+        number = getattr(fact, "msg", None)
+        try:
+            plan = self._node.plans[type(fact)][number]
+        except KeyError:
+            plan = self._product.plan(self._node, type(fact), number)
+        variables = self._variables
+        for call, index, rule in plan:
+            try:
+                answer = call(variables[index], fact)
+                if answer is not True:
+                    violated += self._take(index, rule, answer, id, timestamp, fact)
+            except Exception as error:
+                # A broken property protects nobody, so it fails closed.
+                message = f"the property itself failed with {type(error).__name__}: {error}"
+                violated += (self._conclude(index, VIOLATED, id, message),)
+        return violated
+
+    def verdicts(self, complete: bool = True) -> list[Verdict]:
+        """Every verdict so far. Without `complete`, what a lost event could have changed is inconclusive."""
+        verdicts = []
+        for index, (state, outcome) in enumerate(self._node.places):
+            verdict = self._found.get(index)
+            if verdict is None:
+                each = self._product.properties[index]
+                message = ""
+                if not complete and state not in self._product.final[index]:
+                    outcome, message = INCONCLUSIVE, "the trace is cut short"
+                verdict = Verdict(each.number, each.name, each.level, outcome, None, message)
+            verdicts.append(verdict)
+        return verdicts
+
+    def path(self, number: int) -> Path:
+        """The last few states of a property, each with the id of the event that led there."""
+        for index, each in enumerate(self._product.properties):
+            if each.number == number:
+                return ((None, each.start), *self._paths.get(index, ()))[-PATH_KEPT:]
+        raise KeyError(number)
+
+    def _take(
+        self, index: int, rule: Rule | None, answer: Any, id: int, timestamp: float, fact: Fact
+    ) -> tuple[Verdict, ...]:
+        if rule is None:
+            rule, answer = answer
+        state, outcome = self._node.places[index]
+        if answer is None:
+            if outcome is not INCONCLUSIVE:
+                outcome = INCONCLUSIVE
+                self._conclude(index, outcome, id, f"a {fact.what} event leaves it undecided")
+        elif not answer:
+            message = rule.message(self._variables[index], fact) if callable(rule.message) else rule.message
+            return (self._conclude(index, VIOLATED, id, str(message)),)
+        elif outcome is UNEXERCISED and rule.check is not None:
+            outcome = HELD
+        if rule.to is not None:
+            state = rule.to
+            self._paths[index] = (*self._paths.get(index, ())[1 - PATH_KEPT :], (id, state))
+            if deadlines := self._product.properties[index].deadlines:
+                self._set_due(index, timestamp + deadlines[state].seconds if state in deadlines else inf)
+        self._node = self._product.move(self._node, index, state, outcome)
+        return ()
+
+    def _conclude(self, index: int, outcome: Outcome, id: int, message: str) -> Verdict:
+        each = self._product.properties[index]
+        verdict = Verdict(each.number, each.name, each.level, outcome, id, message or each.summary)
+        self._found[index] = verdict
+        self._node = self._product.move(self._node, index, self._node.places[index][0], outcome)
+        if outcome is VIOLATED and index in self._due:
+            self._set_due(index, inf)
+        return verdict
+
+    def _set_due(self, index: int, due: float) -> None:
+        self._due[index] = due
+        self.deadline = min(self._due.values())
+
+    def _expire(self, id: int, timestamp: float) -> tuple[Verdict, ...]:
+        late = sorted(index for index, due in self._due.items() if timestamp > due)
+        properties, places = self._product.properties, self._node.places
+        return tuple(
+            self._conclude(index, VIOLATED, id, properties[index].deadlines[places[index][0]].message)
+            for index in late
+        )

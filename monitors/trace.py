@@ -1,0 +1,140 @@
+"""Writes and replays trace files: a header line, then one JSON object for each event."""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from rvtee.monitors.automaton import Property
+from rvtee.monitors.engine import Monitor
+from rvtee.monitors.fact import Fact
+from rvtee.monitors.folder import Limits, charge, create
+from rvtee.monitors.lines import FORMAT, LONGEST_LINE, VERSION, LineReader, Truncated
+from rvtee.monitors.verdict import Verdict
+
+BUFFER_BYTES = 64 << 10
+DEFAULT_LIMITS = Limits()
+_encode = msgspec.json.Encoder().encode
+
+
+class _Line(msgspec.Struct, gc=False):
+    what: str  # first, since the reader picks the type of `watch` by it
+    id: int
+    timestamp: float
+    when: str
+    watch: Fact
+
+
+def _encode_leniently(value: object) -> bytes:
+    """Text that is no valid Unicode, such as a host name from the command line, must not cost the trace."""
+    import json
+
+    text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="replace")
+
+
+class TraceWriter:
+    """One connection's trace. Calls must not overlap, and raise `OSError` on disk trouble."""
+
+    def __init__(self, folder: Path, header: Mapping[str, object], limits: Limits = DEFAULT_LIMITS) -> None:
+        first = {"format": FORMAT, "version": VERSION, **header}
+        try:
+            line = _encode(first)
+        except UnicodeError:
+            line = _encode_leniently(first)
+        self._limits = limits
+        self._buffer = bytearray(line + b"\n")
+        self._room = limits.trace_bytes - len(self._buffer)
+        self._credit = 0
+        self._recording = True
+        self.path, self._descriptor = create(Path(folder).absolute())
+        try:
+            self.flush()
+        except OSError:
+            self.abandon()
+            with suppress(OSError):
+                self.path.unlink()
+            raise
+
+    def write(self, id: int, timestamp: float, fact: Fact, buffered: bool = False) -> None:
+        """Add an event. Unless `buffered`, it and all before it survive the death of the process."""
+        if not self._recording:
+            return
+        event = _Line(fact.what, id, timestamp, fact.when, fact)
+        try:
+            line = _encode(event)
+        except UnicodeError:
+            line = _encode_leniently(event)
+        self._room -= len(line) + 1
+        if self._room < 0 or len(line) > LONGEST_LINE:
+            mark = Truncated(self._limits.trace_bytes if self._room < 0 else LONGEST_LINE)
+            line = _encode(_Line(mark.what, id, timestamp, mark.when, mark))
+            self._recording = buffered = False
+        buffer = self._buffer
+        buffer += line
+        buffer += b"\n"
+        if not buffered or len(buffer) > BUFFER_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        buffer = self._buffer
+        if len(buffer) > self._credit:
+            marks = -((self._credit - len(buffer)) // self._limits.share)
+            charge(self.path.parent, marks, self._limits)
+            self._credit += marks * self._limits.share
+        while buffer:
+            written = os.write(self._descriptor, buffer)
+            self._credit -= written
+            del buffer[:written]
+
+    def close(self) -> None:
+        try:
+            self.flush()
+        finally:
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Let go without writing, as a forked child must. The parent keeps its lock."""
+        descriptor, self._descriptor = self._descriptor, -1
+        self._buffer = bytearray()
+        self._recording = False
+        if descriptor >= 0:
+            os.close(descriptor)
+
+
+class Replay(msgspec.Struct, frozen=True):
+    header: dict[str, Any]
+    events: int
+    complete: bool
+    verdicts: list[Verdict]
+
+
+def waivers(header: Mapping[str, Any]) -> dict[int, str]:
+    """The reason for each property that was waived on a trace's connection."""
+    return {entry["property"]: entry.get("reason") or "" for entry in header.get("waived") or ()}
+
+
+def mark_waived(verdicts: Iterable[Verdict], header: Mapping[str, Any]) -> list[Verdict]:
+    waived = waivers(header)
+    return [
+        msgspec.structs.replace(verdict, waived=True)
+        if verdict.property in waived and verdict.verdict == "violated"
+        else verdict
+        for verdict in verdicts
+    ]
+
+
+def replay(path: str | os.PathLike[str], properties: Iterable[Property]) -> Replay:
+    """Judge a saved trace. Raises `TraceError` if it is damaged."""
+    from rvtee.monitors.text import utf8_chunks
+
+    monitor, reader = Monitor(properties), LineReader()
+    with open(path, "rb") as file:
+        for events in reader.batches(utf8_chunks(file)):
+            for event in events:
+                monitor.step(event.id, event.timestamp, event.watch)
+    verdicts = mark_waived(monitor.verdicts(reader.ended), reader.header)
+    return Replay(reader.header, reader.events, reader.complete, verdicts)
