@@ -12,7 +12,7 @@ A script bends one step of an ordinary session, and the server plays the steps b
             assert client.exec_command("anything")[1].read() == OUTPUT
         print(server.finished().heard)      # every packet that the client sent
 
-`Peer` has the steps and `Algorithms` the options.
+`Peer` has the steps, `Algorithms` the options, and `catalogue` many ready-made scripts.
 """
 
 from tests.support.scripted.exchange import HostKey, modp

@@ -27,6 +27,7 @@ class Link:
         self.outbound, self.inbound = Direction(), Direction()
         self.heard = []  # every packet from the client, in order
         self._unread = bytearray()
+        self._held = None
 
     @property
     def numbers(self):
@@ -41,7 +42,18 @@ class Link:
                 return fields.uint32(), fields.text()
         return None
 
+    @contextlib.contextmanager
+    def one_segment(self):
+        """Holds back what the block writes, so that the client gets it in one read."""
+        self._held = held = bytearray()
+        yield
+        self._held = None
+        self.write(held)
+
     def write(self, data):
+        if self._held is not None:
+            self._held += data
+            return
         try:
             self.sock.sendall(data)
         except OSError as error:

@@ -39,7 +39,9 @@ class Channel:
     window: int  # what we may still send
     max_packet: int
     received: bytearray = dataclasses.field(default_factory=bytearray)
+    sent: bytearray = dataclasses.field(default_factory=bytearray)  # through `output`
     granted: int = 0  # all the window that we ever gave
+    overrun: bool = False  # whether the client ever sent more than that
     eof: bool = False
     closed: bool = False
 
@@ -104,6 +106,11 @@ class Peer(Link):
         self._offer = encode(Raw(os.urandom(16)), *self._lists, "", "", guess, 0, Raw(extra))
         self.exchanging = True
         self.send(Msg.KEXINIT, Raw(self._offer))
+
+    def await_offer(self):
+        """Waits for the client to begin an exchange, and leaves its KEXINIT unanswered."""
+        self.exchanging = True
+        self.wait(lambda: any(packet.number == Msg.KEXINIT for packet in self._backlog))
 
     def agree(self):
         self._client_offer = self.expect(Msg.KEXINIT).payload
@@ -247,6 +254,7 @@ class Peer(Link):
             size = min(len(data), channel.window, channel.max_packet)
             self.send(Msg.DATA, channel.id, bytes(data[:size]))
             channel.window -= size
+            channel.sent += data[:size]
             data = data[size:]
 
     def grant(self, amount):
@@ -328,6 +336,7 @@ class Peer(Link):
             channel.window += fields.uint32()
         elif number == Msg.DATA:
             channel.received += fields.string()
+            channel.overrun |= len(channel.received) > channel.granted
         channel.eof |= number in (Msg.EOF, Msg.CLOSE)
         channel.closed |= number == Msg.CLOSE
 

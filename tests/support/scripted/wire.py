@@ -62,7 +62,7 @@ def _encode(field):
     if isinstance(field, list | tuple):
         field = ",".join(field)
     if isinstance(field, str):
-        field = field.encode()
+        field = field.encode(errors="surrogateescape")
     return len(field).to_bytes(4) + field
 
 
