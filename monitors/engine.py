@@ -1,11 +1,12 @@
 """Runs properties over one connection's events. The same events give the same verdicts, live or replayed."""
 
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from math import inf
 from typing import Any
 
 from rvtee.monitors.automaton import Property, Rule
-from rvtee.monitors.fact import Fact
+from rvtee.monitors.fact import Event, Fact
 from rvtee.monitors.product import product_of
 from rvtee.monitors.verdict import Outcome, Verdict
 
@@ -31,23 +32,33 @@ class Monitor:
 
     def step(self, id: int, timestamp: float, fact: Fact) -> Sequence[Verdict]:
         """Judge one event, and return the verdicts that it newly violates."""
-        violated = self._expire(id, timestamp) if timestamp > self.deadline else ()
-        number = getattr(fact, "msg", None)
-        try:
-            plan = self._node.plans[type(fact)][number]
-        except KeyError:
-            plan = self._product.plan(self._node, type(fact), number)
+        found = self.run((Event(id, timestamp, fact),))
+        return [verdict for _, verdict in found] if found else ()
+
+    def run(self, events: Iterable[Event]) -> list[tuple[int, Verdict]]:
+        """Judge some events, and return each newly violated verdict with its event's position."""
+        found: list[tuple[int, Verdict]] = []
         variables = self._variables
-        for call, index, rule in plan:
+        position = -1
+        for event in events:
+            position += 1  # cheaper than enumerate for the single event of a live step
+            if event.timestamp > self.deadline:
+                found += zip(repeat(position), self._expire(event))
+            fact = event.watch
             try:
-                answer = call(variables[index], fact)
-                if answer is not True:
-                    violated += self._take(index, rule, answer, id, timestamp, fact)
-            except Exception as error:
-                # A broken property protects nobody, so it fails closed.
-                message = f"the property itself failed with {type(error).__name__}: {error}"
-                violated += (self._conclude(index, VIOLATED, id, message),)
-        return violated
+                plan = self._node.plans[type(fact)][getattr(fact, "msg", None)]
+            except KeyError:
+                plan = self._product.plan(self._node, type(fact), getattr(fact, "msg", None))
+            for call, index, rule in plan:
+                try:
+                    answer = call(variables[index], fact)
+                    if answer is not True and (verdict := self._take(index, rule, answer, event)):
+                        found.append((position, verdict))
+                except Exception as error:
+                    # A broken property protects nobody, so it fails closed.
+                    message = f"the property itself failed with {type(error).__name__}: {error}"
+                    found.append((position, self._conclude(index, VIOLATED, event.id, message)))
+        return found
 
     def verdicts(self, complete: bool = True) -> list[Verdict]:
         """Every verdict so far. Without `complete`, what a lost event could have changed is inconclusive."""
@@ -70,19 +81,18 @@ class Monitor:
                 return ((None, each.start), *self._paths.get(index, ()))[-PATH_KEPT:]
         raise KeyError(number)
 
-    def _take(
-        self, index: int, rule: Rule | None, answer: Any, id: int, timestamp: float, fact: Fact
-    ) -> tuple[Verdict, ...]:
+    def _take(self, index: int, rule: Rule | None, answer: Any, event: Event) -> Verdict | None:
+        id, timestamp, fact = event.id, event.timestamp, event.watch
         if rule is None:
             rule, answer = answer
         state, outcome = self._node.places[index]
         if answer is None:
             if outcome is not INCONCLUSIVE:
                 outcome = INCONCLUSIVE
-                self._conclude(index, outcome, id, f"a {fact.what} event leaves it undecided")
+                self._conclude(index, outcome, id, f"event {id} leaves it undecided")
         elif not answer:
             message = rule.message(self._variables[index], fact) if callable(rule.message) else rule.message
-            return (self._conclude(index, VIOLATED, id, str(message)),)
+            return self._conclude(index, VIOLATED, id, str(message))
         elif outcome is UNEXERCISED and rule.check is not None:
             outcome = HELD
         if rule.to is not None:
@@ -91,7 +101,7 @@ class Monitor:
             if deadlines := self._product.properties[index].deadlines:
                 self._set_due(index, timestamp + deadlines[state].seconds if state in deadlines else inf)
         self._node = self._product.move(self._node, index, state, outcome)
-        return ()
+        return None
 
     def _conclude(self, index: int, outcome: Outcome, id: int, message: str) -> Verdict:
         each = self._product.properties[index]
@@ -106,10 +116,10 @@ class Monitor:
         self._due[index] = due
         self.deadline = min(self._due.values())
 
-    def _expire(self, id: int, timestamp: float) -> tuple[Verdict, ...]:
-        late = sorted(index for index, due in self._due.items() if timestamp > due)
+    def _expire(self, event: Event) -> list[Verdict]:
+        late = sorted(index for index, due in self._due.items() if event.timestamp > due)
         properties, places = self._product.properties, self._node.places
-        return tuple(
-            self._conclude(index, VIOLATED, id, properties[index].deadlines[places[index][0]].message)
+        return [
+            self._conclude(index, VIOLATED, event.id, properties[index].deadlines[places[index][0]].message)
             for index in late
-        )
+        ]

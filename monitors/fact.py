@@ -13,3 +13,9 @@ class Fact(msgspec.Struct, omit_defaults=True, gc=False):
 
     what: ClassVar[str]
     when: ClassVar[str] = "AFTER"
+
+
+class Event(msgspec.Struct, gc=False):
+    id: int
+    timestamp: float
+    watch: Fact

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from rvtee.monitors.fact import Fact
+from rvtee.monitors.fact import Event, Fact
 
 FORMAT = "rvtee-trace"
 VERSION = 1
@@ -32,12 +32,6 @@ class Truncated(Fact):
     what = "truncated"
 
     limit: int
-
-
-class Event(msgspec.Struct, gc=False):
-    id: int
-    timestamp: float
-    watch: Fact
 
 
 class _Waiver(msgspec.Struct):
@@ -83,7 +77,7 @@ def describe_failure(error: Exception) -> str:
     return f"damaged event: {str(error)[:200]}"
 
 
-def _is_cut_short(line: bytes) -> bool:
+def is_cut_short(line: bytes) -> bool:
     """Whether more bytes could have made this line whole."""
     for ending in (b"", b"0", b"0000"):  # the parser calls a number or an escape that stops early malformed
         try:
@@ -107,6 +101,7 @@ class LineReader:
         self._lines = 0
         self._rest = b""
         self._cut_line: int | None = None
+        self._latest = (b"", 1)  # the text of the latest events, and its first line's number
 
     def batches(self, chunks: Iterable[bytes]) -> Iterator[list[Event]]:
         try:
@@ -132,6 +127,12 @@ class LineReader:
             raise TraceError("the file is empty", 1)
         return events
 
+    def line_of(self, position: int) -> int | None:
+        """Where the event at this position among the latest stands in the file."""
+        data, first = self._latest
+        numbers = [number for number, line in enumerate(data.split(b"\n"), first) if line.strip()]
+        return numbers[position] if position < len(numbers) else None
+
     def _decode(self, data: bytes) -> list[Event]:
         while data and not self.header:
             line, _, data = data.partition(b"\n")
@@ -142,6 +143,7 @@ class LineReader:
             events = self._decoder.decode_lines(data) if self._cut_line is None else self._one_by_one(data)
         except UNDECODABLE:
             events = self._one_by_one(data)
+        self._latest = (data, self._lines + 1)
         self._lines += data.count(b"\n")
         if events:
             self.events += len(events)
@@ -163,7 +165,7 @@ class LineReader:
             except UNDECODABLE as error:
                 if FORMAT.encode() in line:
                     raise TraceError("a second header: a file holds one connection", number) from None
-                if not _is_cut_short(line):
+                if not is_cut_short(line):
                     raise TraceError(describe_failure(error), number) from None
                 self._cut_line = number
                 self.ended |= bool(re.search(rf'"what":\s*"{LAST_EVENT}"'.encode(), line))

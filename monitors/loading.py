@@ -16,9 +16,21 @@ class PropertyFileError(ValueError):
 
 def load_properties(path: str | os.PathLike[str], taken: Iterable[Property] = ()) -> tuple[Property, ...]:
     """The properties that a file defines at its top level. None may share a number or name with `taken`."""
+    return properties_in(*read_source(path), taken)
+
+
+def read_source(path: str | os.PathLike[str]) -> tuple[str, bytes]:
     name = os.path.expanduser(path)
+    try:
+        with open(name, "rb") as file:
+            return name, file.read()
+    except OSError as error:
+        raise PropertyFileError(f"{name}: {error.strerror}") from error
+
+
+def properties_in(name: str, source: bytes, taken: Iterable[Property] = ()) -> tuple[Property, ...]:
     found: list[Property] = []
-    for value in vars(_run(name)).values():
+    for value in vars(_run(name, source)).values():
         for each in value if isinstance(value, list | tuple) else (value,):
             if isinstance(each, Property) and each not in found and each not in Property.built_in:
                 found.append(each)
@@ -44,17 +56,12 @@ def load_properties(path: str | os.PathLike[str], taken: Iterable[Property] = ()
     return tuple(found)
 
 
-def _run(name: str) -> ModuleType:
-    try:
-        with open(name, "rb") as file:
-            source = file.read()
-    except OSError as error:
-        raise PropertyFileError(f"{name}: {error.strerror}") from error
+def _run(name: str, source: bytes) -> ModuleType:
     module = ModuleType(f"<properties of {name}>")
     module.__file__ = name
     sys.modules[module.__name__] = module  # dataclasses look their module up
     try:
-        exec(compile(source, name, "exec"), vars(module))
+        exec(compile(source, name, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
         line = error.lineno if isinstance(error, SyntaxError) else None
         frame = error.__traceback__

@@ -134,7 +134,6 @@ def replay(path: str | os.PathLike[str], properties: Iterable[Property]) -> Repl
     monitor, reader = Monitor(properties), LineReader()
     with open(path, "rb") as file:
         for events in reader.batches(utf8_chunks(file)):
-            for event in events:
-                monitor.step(event.id, event.timestamp, event.watch)
+            monitor.run(events)
     verdicts = mark_waived(monitor.verdicts(reader.ended), reader.header)
     return Replay(reader.header, reader.events, reader.complete, verdicts)

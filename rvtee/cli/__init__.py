@@ -5,7 +5,10 @@ from importlib import import_module
 import click
 
 # name: "module:attribute" of a click command
-COMMANDS: dict[str, str] = {}
+COMMANDS = {
+    "check": "rvtee.cli.check:check",
+    "explain": "rvtee.cli.explain:explain",
+}
 
 
 class _LazyGroup(click.Group):

@@ -1,0 +1,1 @@
+"""Judges saved traces: finds them, reads either format, and spreads the work."""
