@@ -1,0 +1,233 @@
+#include "selftest.h"
+
+#include "keys.h"
+
+#define EACH(type, vector, table)                                                                            \
+    for (const type *vector = table; vector < table + sizeof table / sizeof *table; vector++)
+
+enum {
+    MAX_VALUE = 136
+};
+
+struct value {
+    uint8_t data[MAX_VALUE];
+    size_t size;
+};
+
+static int nibble(char digit) {
+    return digit <= '9' ? digit - '0' : digit - 'a' + 10;
+}
+
+static struct value unhex(const char *hex) {
+    struct value value = {.size = strlen(hex) / 2};
+    for (size_t i = 0; i < value.size; i++)
+        value.data[i] = (uint8_t)(nibble(hex[2 * i]) << 4 | nibble(hex[2 * i + 1]));
+    return value;
+}
+
+static struct bytes view(const struct value *value) {
+    return (struct bytes){value->data, value->size};
+}
+
+static struct bytes text(const char *message) {
+    return (struct bytes){(const uint8_t *)message, strlen(message)};
+}
+
+static bool matches(const uint8_t *answer, const char *hex) {
+    struct value expected = unhex(hex);
+    return crypto_equal(answer, expected.data, expected.size);
+}
+
+/* Test case 1 of RFC 2202 and RFC 4231. An HMAC is right only if its hash is. */
+static const struct hmac_vector {
+    const char *name;
+    enum crypto_hash_id id;
+    size_t key_size;
+    const char *tag;
+} hmacs[] = {
+    {"HMAC-MD5", HASH_MD5, 16, "9294727a3638bb1c13f48ef8158bfc9d"},
+    {"HMAC-SHA-1", HASH_SHA1, 20, "b617318655057264e28bc0b6fb378c8ef146be00"},
+    {"HMAC-SHA-256", HASH_SHA256, 20, "b0344c61d8db38535ca8afceaf0bf12b881dc200c9833da726e9376c2e32cff7"},
+    {"HMAC-SHA-384", HASH_SHA384, 20,
+     "afd03944d84895626b0825f4ab46907f15f9dadbe4101ec682aa034c7cebc59cfaea9ea9076ede7f4af152e8b2fa9cb6"},
+    {"HMAC-SHA-512", HASH_SHA512, 20,
+     "87aa7cdea5ef619d4ff0b4241a1d6cb02379f4e2ce4ec2787ad0b30545e17cde"
+     "daa833b7d6b8a702038b274eaea3f4e4be9d914eeb61f1702e696c203a126854"},
+};
+
+static bool test_hmac(const struct hmac_vector *vector) {
+    uint8_t key[CRYPTO_MAX_DIGEST], tag[CRYPTO_MAX_DIGEST];
+    struct crypto_mac mac = {0};
+    memset(key, 0x0b, sizeof key);
+    /* The second message shows that the key outlasts the first. */
+    bool passed = crypto_hmac_key(&mac, vector->id, (struct bytes){key, vector->key_size}) &&
+                  crypto_hmac(&mac, text("first"), tag) && crypto_hmac(&mac, text("Hi There"), tag) &&
+                  matches(tag, vector->tag);
+    crypto_mac_clear(&mac);
+    return passed;
+}
+
+#define KEY_128 "2b7e151628aed2a6abf7158809cf4f3c"
+#define KEY_192 "8e73b0f7da0e6452c810f32b809079e562f8ead2522c6b7b"
+#define KEY_256 "603deb1015ca71be2b73aef0857d77811f352c073b6108d72d9810a30914dff4"
+#define COUNTER "f0f1f2f3f4f5f6f7f8f9fafbfcfdfeff"
+#define CBC_IV "000102030405060708090a0b0c0d0e0f"
+#define BLOCK "6bc1bee22e409f96e93d7e117393172a"
+
+/* NIST SP 800-38A appendix F, and SP 800-67 appendix B. */
+static const struct block_vector {
+    const char *name;
+    enum crypto_cipher_id id;
+    const char *key, *iv, *plain, *sealed;
+} blocks[] = {
+    {"AES-128-CTR", CIPHER_AES128_CTR, KEY_128, COUNTER, BLOCK, "874d6191b620e3261bef6864990db6ce"},
+    {"AES-192-CTR", CIPHER_AES192_CTR, KEY_192, COUNTER, BLOCK, "1abc932417521ca24f2b0459fe7e6e0b"},
+    {"AES-256-CTR", CIPHER_AES256_CTR, KEY_256, COUNTER, BLOCK, "601ec313775789a5b7a7f504bbf3d228"},
+    {"AES-128-CBC", CIPHER_AES128_CBC, KEY_128, CBC_IV, BLOCK, "7649abac8119b246cee98e9b12e9197d"},
+    {"AES-192-CBC", CIPHER_AES192_CBC, KEY_192, CBC_IV, BLOCK, "4f021db243bc633d7178183a9fa071e8"},
+    {"AES-256-CBC", CIPHER_AES256_CBC, KEY_256, CBC_IV, BLOCK, "f58c4c04d6e5f1ba779eabfb5f7bfbd6"},
+    {"3DES-CBC", CIPHER_3DES_CBC, "0123456789abcdef23456789abcdef01456789abcdef0123", "0000000000000000",
+     "5468652071756663", "a826fd8ce53b855f"},
+};
+
+static bool test_blocks(const struct block_vector *vector, bool encrypt) {
+    struct value key = unhex(vector->key), iv = unhex(vector->iv);
+    struct value data = unhex(encrypt ? vector->plain : vector->sealed);
+    struct crypto_cipher cipher = {0};
+    bool passed = crypto_cipher_key(&cipher, vector->id, encrypt, key.data, iv.data) &&
+                  crypto_cipher_run(&cipher, data.data, data.size) &&
+                  matches(data.data, encrypt ? vector->sealed : vector->plain);
+    crypto_cipher_clear(&cipher);
+    return passed;
+}
+
+/* Test cases 2 and 14 of the GCM specification, whose key, nonce and plaintext are zeros. */
+static const struct gcm_vector {
+    const char *name;
+    enum crypto_cipher_id id;
+    const char *sealed;
+} gcms[] = {
+    {"AES-128-GCM", CIPHER_AES128_GCM, "0388dace60b6a392f328c2b971b2fe78ab6e47d42cec13bdf53a67b21257bddf"},
+    {"AES-256-GCM", CIPHER_AES256_GCM, "cea7403d4d606b6e074ec5d3baf39d18d0d1c8a799996bf0265b98b5d48ab919"},
+};
+
+static const uint8_t zeros[32];
+
+static bool test_gcm(const struct gcm_vector *vector) {
+    uint8_t data[CRYPTO_MAX_BLOCK + CRYPTO_TAG] = {0}, *tag = data + CRYPTO_MAX_BLOCK;
+    struct bytes nothing = {zeros, 0};
+    struct crypto_cipher sealer = {0}, opener = {0};
+    bool passed = crypto_cipher_key(&sealer, vector->id, true, zeros, NULL) &&
+                  crypto_cipher_key(&opener, vector->id, false, zeros, NULL) &&
+                  crypto_gcm_seal(&sealer, zeros, nothing, data, CRYPTO_MAX_BLOCK, tag) &&
+                  matches(data, vector->sealed) &&
+                  crypto_gcm_open(&opener, zeros, nothing, data, CRYPTO_MAX_BLOCK, tag) &&
+                  crypto_equal(data, zeros, CRYPTO_MAX_BLOCK) &&
+                  /* The tag does not fit the plaintext, which has replaced the ciphertext. */
+                  !crypto_gcm_open(&opener, zeros, nothing, data, CRYPTO_MAX_BLOCK, tag);
+    crypto_cipher_clear(&sealer);
+    crypto_cipher_clear(&opener);
+    return passed;
+}
+
+/* RFC 8439 appendix A.1, vector 2, and section 2.5.2. */
+static bool test_chacha20_poly1305(void) {
+    uint8_t stream[16] = {0}, tag[CRYPTO_MAX_DIGEST];
+    struct value key = unhex("85d6be7857556d337f4452fe42d506a80103808afb0db2fd4abff6af4149f51b");
+    struct crypto_cipher cipher = {0};
+    struct crypto_mac mac = {0};
+    bool passed = crypto_cipher_key(&cipher, CIPHER_CHACHA20, true, zeros, NULL) &&
+                  crypto_chacha20(&cipher, zeros, 1, stream, sizeof stream) &&
+                  matches(stream, "9f07e7be5551387a98ba977c732d080d") &&
+                  crypto_poly1305(&mac, key.data, text("Cryptographic Forum Research Group"), tag) &&
+                  matches(tag, "a8061dc1305136c6c22b8baf0c0127a9");
+    crypto_cipher_clear(&cipher);
+    crypto_mac_clear(&mac);
+    return passed;
+}
+
+/* RFC 7748 section 6.1 and RFC 5903 section 8. */
+static const struct curve_vector {
+    const char *name;
+    enum crypto_curve_id id;
+    const char *scalar, *point, *shared;
+} curves[] = {
+    {"X25519", CURVE_X25519, "77076d0a7318a57d3c16c17251b26645df4c2f87ebc0992ab177fba51db92c2a",
+     "de9edb7d7b7dc1b4d35b61c2ece435373f8343c85b78674dadfc7e146f882b4f",
+     "4a5d9d5ba4ce2de1728e3bf480350f25e07e21c947d19e3376f09b3c1e161742"},
+    {"P-256", CURVE_P256, "c88f01f510d9ac3f70a292daa2316de544e9aab8afe84049c62a9c57862d1433",
+     "04d12dfb5289c8d4f81208b70270398c342296970a0bccb74c736fc7554494bf63"
+     "56fbf3ca366cc23e8157854c13c58d6aac23f046ada30f8353e74f33039872ab",
+     "d6840f6b42f6edafd13116e0e12565202fef8e9ece7dce03812464d04b9442de"},
+    {"P-384", CURVE_P384,
+     "099f3c7034d4a2c699884d73a375a67f7624ef7c6b3c0f160647b67414dce655e35b538041e649ee3faef896783ab194",
+     "04e558dbef53eecde3d3fccfc1aea08a89a987475d12fd950d83cfa41732bc509d0d1ac43a0336def96fda41d0774a3571"
+     "dcfbec7aacf3196472169e838430367f66eebe3c6e70c416dd5f0c68759dd1fff83fa40142209dff5eaad96db9e6386c",
+     "11187331c279962d93d604243fd592cb9d0a926f422e47187521287e7156c5c4d603135569b9e9d09cf5d4a270f59746"},
+    {"P-521", CURVE_P521,
+     "0037ade9319a89f4dabdb3ef411aaccca5123c61acab57b5393dce47608172a095"
+     "aa85a30fe1c2952c6771d937ba9777f5957b2639bab072462f68c27a57382d4a52",
+     "0400d0b3975ac4b799f5bea16d5e13e9af971d5e9b984c9f39728b5e5739735a219b"
+     "97c356436adc6e95bb0352f6be64a6c2912d4ef2d0433ced2b6171640012d9460f"
+     "015c68226383956e3bd066e797b623c27ce0eac2f551a10c2c724d9852077b8722"
+     "0b6536c5c408a1d2aebb8e86d678ae49cb57091f4732296579ab44fcd17f0fc56a",
+     "01144c7d79ae6956bc8edb8e7c787c4521cb086fa64407f97894e5e6b2d79b04d1"
+     "427e73ca4baa240a34786859810c06b3c715a3a8cc3151f2bee417996d19f3ddea"},
+};
+
+static bool test_curve(const struct curve_vector *vector) {
+    struct value scalar = unhex(vector->scalar), point = unhex(vector->point);
+    uint8_t shared[CRYPTO_MAX_SCALAR];
+    return crypto_curve_agree(vector->id, scalar.data, point.data, shared) && matches(shared, vector->shared);
+}
+
+/* Fermat's little theorem gives the answer: 2 to the power p is 2, modulo the prime p. */
+static bool test_modp(void) {
+    uint8_t prime[1024 / 8], power[sizeof prime], two = 2;
+    struct bytes p = {prime, sizeof prime};
+    if (!crypto_modp_prime(8 * sizeof prime, prime) ||
+        !crypto_modp_power((struct bytes){&two, 1}, p, p, power))
+        return false;
+    struct bytes digits = without_leading_zeros((struct bytes){power, sizeof power});
+    return digits.size == 1 && digits.data[0] == two;
+}
+
+static bool test_random(void) {
+    uint8_t first[16] = {0}, second[sizeof first] = {0};
+    return crypto_random(first, sizeof first) && crypto_random(second, sizeof second) &&
+           !crypto_equal(first, second, sizeof first);
+}
+
+const char *selftest_primitives(void) {
+    EACH (struct hmac_vector, vector, hmacs)
+        if (crypto_has_hash(vector->id) && !test_hmac(vector))
+            return vector->name;
+    EACH (struct block_vector, vector, blocks)
+        if (crypto_has_cipher(vector->id) && !(test_blocks(vector, true) && test_blocks(vector, false)))
+            return vector->name;
+    EACH (struct gcm_vector, vector, gcms)
+        if (crypto_has_cipher(vector->id) && !test_gcm(vector))
+            return vector->name;
+    EACH (struct curve_vector, vector, curves)
+        if (crypto_has_curve(vector->id) && !test_curve(vector))
+            return vector->name;
+    if (crypto_has_cipher(CIPHER_CHACHA20) && !test_chacha20_poly1305())
+        return "ChaCha20-Poly1305";
+    if (crypto_has_modp() && !test_modp())
+        return "Diffie-Hellman";
+    return test_random() ? NULL : "the random generator";
+}
+
+/* From NIST's CAVS 14.1 vectors for SSH: one whose key is longer than the hash, after a rekey. */
+bool selftest_derivation(void) {
+    struct value secret =
+        unhex("0000008100ec6f2c5f0517fd92f730567bd783138302917c277552b1b3fdf2b67d6edb6fa81bd17f7ebbe339b5"
+              "4b171341e6522b91611f8274cc88652a458f8041261040818a268497e949e12f57271318b2b3194c29760cbb76"
+              "7c0fc8833b272994e18682da807e6c9f235d88ef89c203c6f756d25cc2bea199b02c955b8b40cbc04f9208");
+    struct value exchange_hash = unhex("ee40eef61bea3da8c2b1cec40fc4cdac892a2626");
+    struct value session_id = unhex("ca9aad244e24797fd348d1250387c8aa45a0110a");
+    struct derivation from = {HASH_SHA1, view(&secret), view(&exchange_hash), view(&session_id)};
+    uint8_t key[24];
+    return crypto_has_hash(HASH_SHA1) && derive_key(&from, 'C', key, sizeof key) &&
+           matches(key, "dd1c24bde1af845e82207541e3e173aec822fb904a94ae3c");
+}

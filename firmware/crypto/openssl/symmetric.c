@@ -1,0 +1,187 @@
+/* Hashes, MACs and ciphers from libcrypto. Each algorithm is fetched once, and each context keyed once. */
+#include <string.h>
+
+#include <openssl/core_names.h>
+#include <openssl/crypto.h>
+#include <openssl/err.h>
+#include <openssl/evp.h>
+#include <openssl/rand.h>
+
+#include "crypto.h"
+
+static const char *const hash_names[HASH_COUNT] = {
+    [HASH_MD5] = "MD5",       [HASH_SHA1] = "SHA1",     [HASH_SHA256] = "SHA256",
+    [HASH_SHA384] = "SHA384", [HASH_SHA512] = "SHA512",
+};
+
+static const char *const cipher_names[CIPHER_COUNT] = {
+    [CIPHER_AES128_CTR] = "AES-128-CTR", [CIPHER_AES192_CTR] = "AES-192-CTR",
+    [CIPHER_AES256_CTR] = "AES-256-CTR", [CIPHER_AES128_CBC] = "AES-128-CBC",
+    [CIPHER_AES192_CBC] = "AES-192-CBC", [CIPHER_AES256_CBC] = "AES-256-CBC",
+    [CIPHER_3DES_CBC] = "DES-EDE3-CBC",  [CIPHER_AES128_GCM] = "AES-128-GCM",
+    [CIPHER_AES256_GCM] = "AES-256-GCM", [CIPHER_CHACHA20] = "ChaCha20",
+};
+
+static EVP_MD *hashes[HASH_COUNT];
+static EVP_CIPHER *ciphers[CIPHER_COUNT];
+static EVP_MAC *hmac, *poly1305;
+
+/* A FIPS provider may hand out a cipher that it will only decrypt with. */
+static bool encrypts(enum crypto_cipher_id id) {
+    uint8_t key[EVP_MAX_KEY_LENGTH];
+    for (size_t i = 0; i < sizeof key; i++)
+        key[i] = (uint8_t)(2 * i);
+    struct crypto_cipher probe = {0};
+    bool keyed = crypto_cipher_key(&probe, id, true, key, key);
+    crypto_cipher_clear(&probe);
+    return keyed;
+}
+
+bool crypto_start(void) {
+    if (hmac)
+        return true;
+    if (!OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG | OPENSSL_INIT_NO_LOAD_CRYPTO_STRINGS, NULL))
+        return false;
+    for (enum crypto_hash_id id = 0; id < HASH_COUNT; id++)
+        hashes[id] = EVP_MD_fetch(NULL, hash_names[id], NULL);
+    for (enum crypto_cipher_id id = 0; id < CIPHER_COUNT; id++) {
+        ciphers[id] = EVP_CIPHER_fetch(NULL, cipher_names[id], NULL);
+        if (ciphers[id] && !encrypts(id)) {
+            EVP_CIPHER_free(ciphers[id]);
+            ciphers[id] = NULL;
+        }
+    }
+    hmac = EVP_MAC_fetch(NULL, "HMAC", NULL);
+    poly1305 = EVP_MAC_fetch(NULL, "POLY1305", NULL);
+    ERR_clear_error();
+    return hmac != NULL;
+}
+
+bool crypto_has_hash(enum crypto_hash_id id) {
+    return hashes[id] != NULL;
+}
+
+bool crypto_has_cipher(enum crypto_cipher_id id) {
+    return ciphers[id] && (id != CIPHER_CHACHA20 || poly1305);
+}
+
+bool crypto_random(uint8_t *out, size_t size) {
+    return RAND_priv_bytes(out, (int)size) == 1;
+}
+
+void crypto_wipe(void *secret, size_t size) {
+    OPENSSL_cleanse(secret, size);
+}
+
+bool crypto_equal(const uint8_t *a, const uint8_t *b, size_t size) {
+    return CRYPTO_memcmp(a, b, size) == 0;
+}
+
+static void hash_clear(struct crypto_hash *hash) {
+    EVP_MD_CTX_free(hash->context);
+    hash->context = NULL;
+}
+
+void crypto_hash_begin(struct crypto_hash *hash, enum crypto_hash_id id) {
+    hash->context = EVP_MD_CTX_new();
+    if (hash->context && !EVP_DigestInit_ex2(hash->context, hashes[id], NULL))
+        hash_clear(hash);
+}
+
+void crypto_hash_update(struct crypto_hash *hash, const uint8_t *data, size_t size) {
+    if (hash->context && !EVP_DigestUpdate(hash->context, data, size))
+        hash_clear(hash);
+}
+
+bool crypto_hash_end(struct crypto_hash *hash, uint8_t *digest) {
+    bool done = hash->context && EVP_DigestFinal_ex(hash->context, digest, NULL);
+    hash_clear(hash);
+    return done;
+}
+
+bool crypto_hmac_key(struct crypto_mac *mac, enum crypto_hash_id id, struct bytes key) {
+    OSSL_PARAM digest[] = {
+        OSSL_PARAM_construct_utf8_string(OSSL_MAC_PARAM_DIGEST, (char *)hash_names[id], 0),
+        OSSL_PARAM_END,
+    };
+    mac->context = EVP_MAC_CTX_new(hmac);
+    return mac->context && EVP_MAC_init(mac->context, key.data, key.size, digest);
+}
+
+static bool authenticate(EVP_MAC_CTX *context, struct bytes key, struct bytes message, uint8_t *tag) {
+    size_t size;
+    return context && EVP_MAC_init(context, key.data, key.size, NULL) &&
+           EVP_MAC_update(context, message.data, message.size) &&
+           EVP_MAC_final(context, tag, &size, CRYPTO_MAX_DIGEST);
+}
+
+bool crypto_hmac(struct crypto_mac *mac, struct bytes message, uint8_t *tag) {
+    return authenticate(mac->context, (struct bytes){NULL, 0}, message, tag);
+}
+
+bool crypto_poly1305(struct crypto_mac *mac, const uint8_t *key, struct bytes message, uint8_t *tag) {
+    if (!mac->context)
+        mac->context = EVP_MAC_CTX_new(poly1305);
+    return authenticate(mac->context, (struct bytes){key, CRYPTO_POLY1305_KEY}, message, tag);
+}
+
+void crypto_mac_clear(struct crypto_mac *mac) {
+    EVP_MAC_CTX_free(mac->context);
+    mac->context = NULL;
+}
+
+bool crypto_cipher_key(struct crypto_cipher *cipher, enum crypto_cipher_id id, bool encrypt,
+                       const uint8_t *key, const uint8_t *iv) {
+    cipher->context = EVP_CIPHER_CTX_new();
+    if (!cipher->context || !EVP_CipherInit_ex2(cipher->context, ciphers[id], key, iv, encrypt, NULL))
+        return false;
+    return EVP_CIPHER_get_mode(ciphers[id]) != EVP_CIPH_CBC_MODE ||
+           EVP_CIPHER_CTX_set_padding(cipher->context, 0);
+}
+
+bool crypto_cipher_run(struct crypto_cipher *cipher, uint8_t *data, size_t size) {
+    int written = 0;
+    return size == 0 ||
+           (EVP_CipherUpdate(cipher->context, data, &written, data, (int)size) && (size_t)written == size);
+}
+
+static bool set_nonce(struct crypto_cipher *cipher, const uint8_t *nonce) {
+    return EVP_CipherInit_ex2(cipher->context, NULL, NULL, nonce, -1, NULL);
+}
+
+bool crypto_chacha20(struct crypto_cipher *cipher, const uint8_t *nonce, uint8_t first_block, uint8_t *data,
+                     size_t size) {
+    /* libcrypto takes the little-endian block counter and the nonce as one IV. */
+    uint8_t iv[16] = {first_block};
+    memcpy(iv + sizeof iv - CRYPTO_CHACHA_NONCE, nonce, CRYPTO_CHACHA_NONCE);
+    return set_nonce(cipher, iv) && crypto_cipher_run(cipher, data, size);
+}
+
+static bool gcm_run(struct crypto_cipher *cipher, const uint8_t *nonce, struct bytes associated,
+                    uint8_t *data, size_t size) {
+    int written;
+    return set_nonce(cipher, nonce) &&
+           EVP_CipherUpdate(cipher->context, NULL, &written, associated.data, (int)associated.size) &&
+           crypto_cipher_run(cipher, data, size);
+}
+
+bool crypto_gcm_seal(struct crypto_cipher *cipher, const uint8_t *nonce, struct bytes associated,
+                     uint8_t *data, size_t size, uint8_t *tag) {
+    int written;
+    return gcm_run(cipher, nonce, associated, data, size) &&
+           EVP_CipherFinal_ex(cipher->context, data + size, &written) &&
+           EVP_CIPHER_CTX_ctrl(cipher->context, EVP_CTRL_AEAD_GET_TAG, CRYPTO_TAG, tag) > 0;
+}
+
+bool crypto_gcm_open(struct crypto_cipher *cipher, const uint8_t *nonce, struct bytes associated,
+                     uint8_t *data, size_t size, const uint8_t *tag) {
+    int written;
+    return gcm_run(cipher, nonce, associated, data, size) &&
+           EVP_CIPHER_CTX_ctrl(cipher->context, EVP_CTRL_AEAD_SET_TAG, CRYPTO_TAG, (void *)tag) > 0 &&
+           EVP_CipherFinal_ex(cipher->context, data + size, &written) > 0;
+}
+
+void crypto_cipher_clear(struct crypto_cipher *cipher) {
+    EVP_CIPHER_CTX_free(cipher->context);
+    cipher->context = NULL;
+}

@@ -1,0 +1,127 @@
+/* The soft device: the firmware core as a Linux process, either one program's child or a service. */
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "sandbox.h"
+#include "server.h"
+#include "shared_link.h"
+#include "vault.h"
+
+enum {
+    EXIT_USAGE = 2
+};
+
+static struct server_options options = {.stop = -1, .listener = -1, .only_host = -1};
+
+static void require(bool done, const char *step) {
+    if (done)
+        return;
+    char reason[sizeof(struct shared_link_greeting)];
+    snprintf(reason, sizeof reason, "it could not %s: %s", step, strerror(errno));
+    if (options.only_host >= 0)
+        server_refuse(options.only_host, reason);
+    fprintf(stderr, "rvtee-device: %s\n", reason);
+    _exit(EXIT_FAILURE);
+}
+
+/* The socket alone would not tell of the parent's death, since a forked child may hold it open. */
+static void watch_parent(void) {
+    struct ucred creator;
+    socklen_t size = sizeof creator;
+    require(getsockopt(options.only_host, SOL_SOCKET, SO_PEERCRED, &creator, &size) == 0, "find its parent");
+#ifdef SYS_pidfd_open
+    options.stop = (int)syscall(SYS_pidfd_open, creator.pid, 0);
+#endif
+    if (options.stop < 0 || getppid() != creator.pid)
+        options.parent = creator.pid;
+}
+
+static void become_child(void) {
+    /* A service manager signals all of a program's processes, and its clean-up still needs the device. */
+    static const int ignored[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
+    for (size_t i = 0; i < sizeof ignored / sizeof *ignored; i++)
+        signal(ignored[i], SIG_IGN);
+    options.only_host = SHARED_LINK_CHILD_SOCKET;
+    require(sandbox_isolate(SHARED_LINK_CHILD_SOCKET + 1), "isolate itself");
+    watch_parent();
+}
+
+/* The sandbox keeps a service from removing its socket, so the next one does. */
+static void remove_if_stale(const struct sockaddr_un *address) {
+    struct stat status;
+    int probe = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
+    if (lstat(address->sun_path, &status) == 0 && S_ISSOCK(status.st_mode) &&
+        connect(probe, (const struct sockaddr *)address, sizeof *address) != 0 && errno == ECONNREFUSED)
+        unlink(address->sun_path);
+    close(probe);
+}
+
+static void become_service(const char *path) {
+    require(sandbox_isolate(STDERR_FILENO + 1), "isolate itself");
+    sigset_t stopping;
+    sigemptyset(&stopping);
+    sigaddset(&stopping, SIGINT);
+    sigaddset(&stopping, SIGTERM);
+    sigprocmask(SIG_BLOCK, &stopping, NULL);
+    options.stop = signalfd(-1, &stopping, 0);
+    require(options.stop >= 0, "watch for signals");
+
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    errno = ENAMETOOLONG;
+    require(strlen(path) < sizeof address.sun_path, "listen");
+    strcpy(address.sun_path, path);
+    remove_if_stale(&address);
+    /* Other users must reach the socket for their credentials to be checked. */
+    umask(options.user_count > 1 ? 0111 : 0177);
+    options.listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
+    require(options.listener >= 0 &&
+                bind(options.listener, (struct sockaddr *)&address, sizeof address) == 0 &&
+                listen(options.listener, SOMAXCONN) == 0,
+            "listen");
+}
+
+static bool allow_user(const char *number) {
+    char *end;
+    unsigned long long user = strtoull(number, &end, 10);
+    if (*number < '0' || *number > '9' || *end || user >= (uid_t)-1 ||
+        options.user_count == MAX_ALLOWED_USERS)
+        return false;
+    options.users[options.user_count++] = (uid_t)user;
+    return true;
+}
+
+static bool read_service_arguments(int count, char **arguments) {
+    if (count < 3 || count % 2 == 0 || strcmp(arguments[1], "--listen") != 0 || !*arguments[2])
+        return false;
+    options.users[options.user_count++] = geteuid();
+    for (int i = 3; i < count; i += 2)
+        if (strcmp(arguments[i], "--allow-uid") != 0 || !allow_user(arguments[i + 1]))
+            return false;
+    return true;
+}
+
+int main(int count, char **arguments) {
+    if (count == 2 && strcmp(arguments[1], "--child") == 0) {
+        become_child();
+    } else if (read_service_arguments(count, arguments)) {
+        become_service(arguments[2]);
+    } else {
+        fputs("usage: rvtee-device --listen PATH [--allow-uid UID]...\n", stderr);
+        return EXIT_USAGE;
+    }
+    require(chdir("/") == 0, "leave its folder");
+    require(vault_start(), "take over libcrypto's memory");
+    require(server_start(&options), "map its slots");
+    require(sandbox_confine(), "enter its seccomp sandbox");
+    server_run(&options);
+    _exit(EXIT_SUCCESS);
+}

@@ -1,0 +1,95 @@
+#include "sandbox.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <seccomp.h>
+
+static bool close_from(int first) {
+#ifdef SYS_close_range
+    if (syscall(SYS_close_range, first, ~0u, 0) == 0)
+        return true;
+#endif
+    DIR *descriptors = opendir("/proc/self/fd");
+    if (!descriptors)
+        return false;
+    for (const struct dirent *entry; (entry = readdir(descriptors));) {
+        int descriptor = atoi(entry->d_name);
+        if (descriptor >= first && descriptor != dirfd(descriptors))
+            close(descriptor);
+    }
+    return closedir(descriptors) == 0;
+}
+
+bool sandbox_isolate(int first_unwanted) {
+    const struct rlimit no_core = {0, 0};
+    return close_from(first_unwanted) && prctl(PR_SET_DUMPABLE, 0) == 0 &&
+           setrlimit(RLIMIT_CORE, &no_core) == 0;
+}
+
+/* By name, since architectures differ in which of these exist. */
+static const char *const allowed[] = {
+    "poll",
+    "ppoll",
+    "ppoll_time64",
+    "recv",
+    "recvfrom",
+    "send",
+    "sendto",
+    "sendmsg",
+    "accept4",
+    "getsockopt",
+    "close",
+    "memfd_create",
+    "ftruncate",
+    "ftruncate64",
+    "fcntl",
+    "fcntl64",
+    "brk",
+    "munmap",
+    "madvise",
+    "mlock",
+    "getrandom",
+    "getpid",
+    "getppid",
+    "futex",
+    "time",
+    "gettimeofday",
+    "clock_gettime",
+    "clock_gettime64",
+    "restart_syscall",
+    "rt_sigreturn",
+    "exit_group",
+};
+
+static int allow(scmp_filter_ctx filter, const char *name, unsigned conditions,
+                 struct scmp_arg_cmp condition) {
+    int number = seccomp_syscall_resolve_name(name);
+    if (number == __NR_SCMP_ERROR)
+        return 0;
+    return seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, number, conditions, &condition);
+}
+
+bool sandbox_confine(void) {
+    /* An error, not death: another release of libc or libcrypto may try a call that it can do without. */
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
+    const struct scmp_arg_cmp not_executable = {2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0};
+    int result = filter ? 0 : -ENOMEM;
+    for (size_t i = 0; result == 0 && i < sizeof allowed / sizeof *allowed; i++)
+        result = allow(filter, allowed[i], 0, not_executable);
+    if (result == 0)
+        result = allow(filter, "mmap", 1, not_executable);
+    if (result == 0)
+        result = allow(filter, "mmap2", 1, not_executable);
+    if (result == 0)
+        result = seccomp_load(filter);
+    seccomp_release(filter);
+    errno = -result;
+    return result == 0;
+}

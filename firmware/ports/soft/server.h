@@ -1,0 +1,29 @@
+/* Serves the core to hosts over shared-memory links. It never blocks on any one of them. */
+#ifndef FIRMWARE_SERVER_H
+#define FIRMWARE_SERVER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/types.h>
+
+enum {
+    MAX_ALLOWED_USERS = 64
+};
+
+struct server_options {
+    int stop;      /* The server ends when this becomes readable. May be -1. */
+    int listener;  /* For a service; otherwise -1. */
+    int only_host; /* For a child, which ends with this link; otherwise -1. */
+    pid_t parent;  /* Polled for, if it is not 0. */
+    uid_t users[MAX_ALLOWED_USERS];
+    size_t user_count;
+};
+
+/* Maps the slots and runs the self-tests. False with errno set. */
+bool server_start(const struct server_options *options);
+/* Returns once every key is wiped. */
+void server_run(const struct server_options *options);
+/* Tells a host why it will not be served. */
+void server_refuse(int socket, const char *reason);
+
+#endif

@@ -1,0 +1,20 @@
+/* The link between a host and a device process: a sequenced-packet socket and one sealed memfd.
+ *
+ * The device sends a greeting with the memfd, which holds the request area and then the response area.
+ * After that each message, either way, is a uint32_t: the size of what now stands in the sender's area. */
+#ifndef FIRMWARE_SHARED_LINK_H
+#define FIRMWARE_SHARED_LINK_H
+
+#include <stdint.h>
+
+enum {
+    SHARED_LINK_MAGIC = 0x72767431,
+    SHARED_LINK_CHILD_SOCKET = 3, /* Where a device started as a child finds its socket. */
+};
+
+struct shared_link_greeting {
+    uint32_t magic, request_capacity, response_capacity;
+    char refusal[116]; /* Why the device will not serve. No memfd comes with it. */
+};
+
+#endif

@@ -1,0 +1,75 @@
+"""A device, and this process's link to it."""
+
+from typing import Self
+
+from pysecube._connection import Connection
+from pysecube._errors import DeviceFailure
+from pysecube._protocol import HANDLE_SIZE, VERSION, Command, numbers
+from pysecube._values import Info
+
+
+class Device:
+    """Starts the soft device as a child (`"soft"`), or attaches to one that listens (`"unix:PATH"`).
+
+    Threads may share it. A device that takes more than `timeout` seconds over one request counts as hung.
+    """
+
+    def __init__(self, locator: str = "soft", *, timeout: float = 10.0) -> None:
+        from pysecube._link import Link  # Here, because ctypes and importlib.resources are slow to import.
+
+        self._link = Link(locator, timeout)
+        self.pid = self._link.pid
+        try:
+            self.info = self._hello()
+        except BaseException:
+            self.close()
+            raise
+
+    def _hello(self) -> Info:
+        reply = self._link.ask(numbers(Command.HELLO))
+        version = reply.number()
+        if version != VERSION:
+            raise DeviceFailure(
+                f"the device speaks protocol {version}, not {VERSION}; upgrade the older side"
+            )
+        max_batch, max_packet, max_frames, derivation_ok = (reply.number() for _ in range(4))
+        kex, ciphers, macs = (reply.names() for _ in range(3))
+        return Info(version, kex, ciphers, macs, max_batch, max_packet, max_frames, bool(derivation_ok))
+
+    def connect(self) -> Connection:
+        """Takes a slot for one SSH connection."""
+        return Connection(self._link, self._link.ask(numbers(Command.CONNECT)).take(HANDLE_SIZE), self.info)
+
+    def _usage(self) -> tuple[int, int, int]:
+        reply = self._link.ask(numbers(Command.USAGE))
+        return reply.number(), reply.number(), reply.number(size=8)
+
+    def connections(self) -> int:
+        """The slots that this link holds, by the device's count."""
+        return self._usage()[0]
+
+    def memory_locked(self) -> bool:
+        """Whether every key so far was kept out of swap. RLIMIT_MEMLOCK can make it false."""
+        return bool(self._usage()[1])
+
+    def busy_ns(self) -> int:
+        """The nanoseconds that the device has spent computing for this link."""
+        return self._usage()[2]
+
+    def alive(self) -> bool:
+        """Whether the link still stands. It makes no trip, and never blocks."""
+        return self._link.alive()
+
+    def close(self) -> None:
+        """Gives up this link's connections. A device started as a child is ended and reaped."""
+        self._link.close()
+
+    def abandon(self) -> None:
+        """In a forked child: lets go of the link, and leaves the parent's use of it alone."""
+        self._link.abandon()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

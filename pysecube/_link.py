@@ -1,0 +1,120 @@
+"""The ctypes binding: the one place where C's results become exceptions. The library does all the locking."""
+
+import ctypes
+import os
+from collections.abc import Callable
+from ctypes import c_char, c_char_p, c_int, c_long, c_size_t, c_ssize_t, c_void_p
+from functools import cache
+from importlib import resources
+
+from pysecube._errors import DeviceFailure, Refused, Status
+from pysecube._protocol import CONTROL_CAPACITY, STATUS_SIZE, Reader, garbled, refusal
+from pysecube._values import Bytes
+
+_OK = bytes(STATUS_SIZE)
+_TOO_LARGE = -6
+_FAILURES = {
+    -1: "the device was closed; connect again",
+    -2: "the device has died, and its connections with it; connect again",
+    -3: "the device has stopped answering, and its connections are lost; connect again",
+    -5: "the device belongs to the process that this one was forked from; connect again in this process",
+}
+_REINSTALL = "reinstall rvtee, on a file system that allows programs to run"
+
+# The C API's way to make a bytes object and fill it afterwards. It spares clearing every response buffer.
+_blank_bytes: Callable[[None, int], bytes] = ctypes.PYFUNCTYPE(ctypes.py_object, c_char_p, c_ssize_t)(
+    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
+)
+
+
+def native_file(name: str) -> str:
+    """The path of the library or the soft device."""
+    file = resources.files("pysecube") / "_native" / name
+    if not file.is_file():
+        raise DeviceFailure(f"{name} is missing from pysecube; {_REINSTALL}")
+    return str(file)
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    try:
+        library = ctypes.CDLL(native_file("libsecube.so"))
+    except OSError as error:
+        raise DeviceFailure(f"the device library does not load ({error}); {_REINSTALL}") from error
+    opening = [c_char_p, c_int, c_char_p, c_size_t]
+    for name, result, arguments in (
+        ("spawn", c_void_p, opening),
+        ("attach", c_void_p, opening),
+        ("trip", c_long, [c_void_p, c_char_p, c_size_t, c_void_p, c_size_t, c_char_p, c_size_t]),
+        ("pid", c_int, [c_void_p]),
+        ("alive", c_int, [c_void_p]),
+        ("close", None, [c_void_p]),
+        ("abandon", None, [c_void_p]),
+        ("free", None, [c_void_p]),
+    ):
+        function = getattr(library, f"secube_{name}")
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+def _pointer(data: bytearray | memoryview, size: int) -> object:
+    """Lends a buffer to C. ctypes cannot borrow a read-only view, so that is copied."""
+    try:
+        return ctypes.byref(c_char.from_buffer(data))
+    except (TypeError, ValueError):
+        return bytes(data[:size])
+
+
+class Link:
+    """Carries requests to one device."""
+
+    _link: int | None = None
+
+    def __init__(self, locator: str, timeout: float) -> None:
+        self._library = library = _library()
+        self._trip = library.secube_trip
+        if locator == "soft":
+            connect, path = library.secube_spawn, native_file("rvtee-device")
+            problem, advice = "the soft device did not start", _REINSTALL
+        elif locator.startswith("unix:") and "\0" not in locator:
+            connect, path = library.secube_attach, locator.removeprefix("unix:")
+            problem, advice = f"no device serves at {path!r}", "start one there, or name another"
+        else:
+            raise DeviceFailure(f"there is no device {locator!r}; use 'soft' or 'unix:PATH'")
+        error = ctypes.create_string_buffer(256)
+        self._link = connect(os.fsencode(path), int(min(timeout * 1000, 2**31 - 1)), error, len(error))
+        if self._link is None:
+            raise DeviceFailure(f"{problem} ({error.value.decode(errors='replace')}); {advice}")
+        self.pid: int = library.secube_pid(self._link)
+
+    def trip(self, head: bytes, body: Bytes, body_size: int, capacity: int) -> tuple[bytes, int]:
+        """Sends `head` and the start of `body`. Returns a new buffer, and the size of the response in it."""
+        response = _blank_bytes(None, capacity)
+        source = body if isinstance(body, bytes) else _pointer(body, body_size)
+        size: int = self._trip(self._link, head, len(head), source, body_size, response, capacity)
+        if size >= STATUS_SIZE and response.startswith(_OK):
+            return response, size
+        if size >= 0:
+            raise refusal(head, response[:size])
+        if size == _TOO_LARGE:
+            raise Refused(Status.WRONG_LENGTH)
+        raise DeviceFailure(_FAILURES[size]) if size in _FAILURES else garbled()
+
+    def ask(self, head: bytes, body: bytes = b"") -> Reader:
+        """One trip with a short response."""
+        response, size = self.trip(head, body, len(body), CONTROL_CAPACITY)
+        return Reader(response[STATUS_SIZE:size])
+
+    def alive(self) -> bool:
+        return bool(self._library.secube_alive(self._link))
+
+    def close(self) -> None:
+        self._library.secube_close(self._link)
+
+    def abandon(self) -> None:
+        self._library.secube_abandon(self._link)
+
+    def __del__(self) -> None:
+        link, self._link = self._link, None
+        if link is not None:
+            self._library.secube_free(link)

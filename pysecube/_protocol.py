@@ -1,0 +1,72 @@
+"""The encoding of requests and responses; docs/device-protocol.md has the fields."""
+
+import struct
+from enum import IntEnum
+
+from pysecube._errors import DeviceFailure, Refused, Status
+
+VERSION = 1
+HANDLE_SIZE = 16
+STATUS_SIZE = 4
+SELF_TEST_FAILED = 10
+CONTROL_CAPACITY = 4096
+"""Room for any response but a batch."""
+
+
+class Command(IntEnum):
+    HELLO = 1
+    USAGE = 2
+    CONNECT = 3
+    CLOSE = 4
+    KEX_START = 5
+    KEX_FINISH = 6
+    ACTIVATE_OUT = 7
+    ACTIVATE_IN = 8
+    SEAL = 9
+    OPEN = 10
+
+
+def numbers(*values: int) -> bytes:
+    return struct.pack(f">{len(values)}I", *values)
+
+
+def strings(*values: bytes) -> bytes:
+    return b"".join(part for value in values for part in (numbers(len(value)), value))
+
+
+def garbled() -> DeviceFailure:
+    return DeviceFailure("the device's answer makes no sense; run the device of this release of rvtee")
+
+
+def refusal(request: bytes, response: bytes) -> Exception:
+    """The error for a response whose status is not zero."""
+    status = Reader(response).number()
+    if status == SELF_TEST_FAILED:
+        test = response[STATUS_SIZE:].decode("ascii", "replace")
+        return DeviceFailure(f"the device failed its self-test of {test!r}; repair its cryptographic library")
+    try:
+        return Refused(Status(status), Command(Reader(request).number()).name)
+    except ValueError:
+        return garbled()
+
+
+class Reader:
+    """Takes the fields of a response in order."""
+
+    def __init__(self, data: bytes) -> None:
+        self._rest = data
+
+    def take(self, size: int) -> bytes:
+        if size > len(self._rest):
+            raise garbled()
+        taken, self._rest = self._rest[:size], self._rest[size:]
+        return taken
+
+    def number(self, size: int = 4) -> int:
+        return int.from_bytes(self.take(size))
+
+    def string(self) -> bytes:
+        return self.take(self.number())
+
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for name in self.string().decode("ascii", "replace").split(",") if name)

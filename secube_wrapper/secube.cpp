@@ -1,0 +1,62 @@
+#include "secube.h"
+
+#include <cstdio>
+#include <exception>
+
+#include "link.hpp"
+#include "shared_memory.hpp"
+
+struct secube_link : secube::Link {
+    using Link::Link;
+};
+
+namespace {
+
+template <typename Connect> secube_link *open_link(Connect connect, char *error, size_t capacity) noexcept {
+    try {
+        return new secube_link(connect());
+    } catch (const std::exception &failure) {
+        std::snprintf(error, capacity, "%s", failure.what());
+        return nullptr;
+    }
+}
+
+} // namespace
+
+secube_link *secube_spawn(const char *program, int timeout_ms, char *error, size_t error_capacity) {
+    return open_link([=] { return secube::spawn_device(program, timeout_ms); }, error, error_capacity);
+}
+
+secube_link *secube_attach(const char *path, int timeout_ms, char *error, size_t error_capacity) {
+    return open_link([=] { return secube::attach_device(path, timeout_ms); }, error, error_capacity);
+}
+
+long secube_trip(secube_link *link, const void *head, size_t head_size, const void *body, size_t body_size,
+                 void *response, size_t response_capacity) {
+    if (!link)
+        return SECUBE_CLOSED;
+    return link->trip({head, head_size, body, body_size}, response, response_capacity);
+}
+
+int secube_pid(const secube_link *link) {
+    return link ? link->pid() : 0;
+}
+
+int secube_alive(const secube_link *link) {
+    return link && link->alive();
+}
+
+void secube_close(secube_link *link) {
+    if (link)
+        link->close();
+}
+
+void secube_abandon(secube_link *link) {
+    if (link)
+        link->abandon();
+}
+
+void secube_free(secube_link *link) {
+    secube_close(link);
+    delete link;
+}

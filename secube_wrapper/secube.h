@@ -1,0 +1,50 @@
+/* Finds a device and carries messages to it. No exception, signal or exit crosses this interface.
+ *
+ * Any thread may call any function at any time, except that nothing may follow or overlap secube_free.
+ * A NULL link acts as a closed one. In a forked child a link only fails, and never touches the device. */
+#ifndef SECUBE_H
+#define SECUBE_H
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define SECUBE_API __attribute__((visibility("default")))
+
+typedef struct secube_link secube_link;
+
+/* Each but SECUBE_TOO_LARGE is final for its link. */
+enum secube_error {
+    SECUBE_CLOSED = -1,
+    SECUBE_DEAD = -2,
+    SECUBE_HUNG = -3,
+    SECUBE_GARBLED = -4,
+    SECUBE_FORKED = -5,
+    SECUBE_TOO_LARGE = -6,
+};
+
+/* Starts `program` as a child, or attaches to the device that listens at `path`. `timeout_ms` bounds each
+ * wait for the device. On failure they return NULL and leave the reason in `error`. */
+SECUBE_API secube_link *secube_spawn(const char *program, int timeout_ms, char *error, size_t error_capacity);
+SECUBE_API secube_link *secube_attach(const char *path, int timeout_ms, char *error, size_t error_capacity);
+
+/* Sends `head` and `body` as one request. Returns the size of the response, or a secube_error. */
+SECUBE_API long secube_trip(secube_link *link, const void *head, size_t head_size, const void *body,
+                            size_t body_size, void *response, size_t response_capacity);
+
+SECUBE_API int secube_pid(const secube_link *link);
+/* Never blocks. */
+SECUBE_API int secube_alive(const secube_link *link);
+/* Fails the trips in progress, lets go of the descriptor and the memory, and ends and reaps a child. */
+SECUBE_API void secube_close(secube_link *link);
+/* For a forked child: lets go of the descriptor and the memory, and touches neither the device nor a lock. */
+SECUBE_API void secube_abandon(secube_link *link);
+SECUBE_API void secube_free(secube_link *link);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,196 @@
+#include "shared_memory.hpp"
+
+#include <cstring>
+#include <stdexcept>
+#include <utility>
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include "child.hpp"
+#include "posix.hpp"
+#include "secube.h"
+#include "shared_link.h"
+
+namespace secube {
+namespace {
+
+// Passwords travel in small requests, which cost nothing to erase.
+constexpr std::size_t largest_erased_request = 16 * 1024;
+
+class SharedMemory final : public Carrier {
+  public:
+    SharedMemory(Descriptor socket, int timeout_ms) : socket_(std::move(socket)), timeout_(timeout_ms) {}
+
+    ~SharedMemory() override {
+        close();
+    }
+
+    void start(const char *program, Descriptor theirs) {
+        pid_ = start_child(program, theirs.get());
+        is_child_ = true;
+    }
+
+    void identify_peer() {
+        ucred peer{};
+        socklen_t size = sizeof peer;
+        require(getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0, "cannot identify it");
+        pid_ = peer.pid;
+    }
+
+    void map_memory() {
+        shared_link_greeting greeting{};
+        const Descriptor memory = receive_greeting(greeting);
+        const std::size_t size = std::size_t{greeting.request_capacity} + greeting.response_capacity;
+        const int seals = fcntl(memory.get(), F_GET_SEALS);
+        struct stat status {};
+        if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(memory.get(), &status) != 0 ||
+            static_cast<std::size_t>(status.st_size) < size)
+            throw std::runtime_error("its shared memory is missing, short or not sealed");
+        void *shared = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
+        require(shared != MAP_FAILED, "cannot map its memory");
+        madvise(shared, size, MADV_DONTDUMP);
+        shared_ = static_cast<char *>(shared);
+        request_capacity_ = greeting.request_capacity;
+        response_capacity_ = greeting.response_capacity;
+    }
+
+    long trip(const Request &request, void *response, std::size_t capacity) noexcept override {
+        if (request.head_size > request_capacity_ ||
+            request.body_size > request_capacity_ - request.head_size)
+            return SECUBE_TOO_LARGE;
+        const std::size_t size = request.head_size + request.body_size;
+        if (request.head_size)
+            std::memcpy(shared_, request.head, request.head_size);
+        if (request.body_size)
+            std::memcpy(shared_ + request.head_size, request.body, request.body_size);
+        const long result = ring(static_cast<std::uint32_t>(size));
+        if (size <= largest_erased_request)
+            std::memset(shared_, 0, size);
+        if (result <= 0)
+            return result;
+        if (static_cast<std::size_t>(result) > std::min(capacity, response_capacity_))
+            return SECUBE_GARBLED;
+        std::memcpy(response, shared_ + request_capacity_, static_cast<std::size_t>(result));
+        return result;
+    }
+
+    void close() noexcept override {
+        if (socket_.get() >= 0) {
+            shutdown(socket_.get(), SHUT_WR);
+            if (is_child_)
+                end_child(pid_, socket_.get(), !hung_);
+        }
+        release();
+    }
+
+    void release() noexcept override {
+        socket_.reset();
+        if (char *shared = std::exchange(shared_, nullptr))
+            munmap(shared, request_capacity_ + response_capacity_);
+    }
+
+    // Only our reading side: a full shutdown would look like the device's own hang-up.
+    void interrupt() noexcept override {
+        shutdown(socket_.get(), SHUT_RD);
+    }
+
+    bool connected() const noexcept override {
+        pollfd hangup{socket_.get(), POLLRDHUP, 0};
+        return poll(&hangup, 1, 0) <= 0;
+    }
+
+    int pid() const noexcept override {
+        return pid_;
+    }
+
+  private:
+    Descriptor receive_greeting(shared_link_greeting &greeting) {
+        hung_ = !wait_for(socket_.get(), POLLIN, timeout_);
+        if (hung_)
+            throw std::runtime_error("it does not answer");
+        alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
+        iovec part{&greeting, sizeof greeting};
+        msghdr message{};
+        message.msg_iov = &part;
+        message.msg_iovlen = 1;
+        message.msg_control = control;
+        message.msg_controllen = CMSG_LEN(sizeof(int)); // Room for one descriptor, and no more.
+        const ssize_t size = recvmsg(socket_.get(), &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+        if (size <= 0)
+            throw std::runtime_error("it ended before it answered");
+        int number = -1;
+        if (const cmsghdr *rights = CMSG_FIRSTHDR(&message); rights && rights->cmsg_type == SCM_RIGHTS)
+            std::memcpy(&number, CMSG_DATA(rights), sizeof number);
+        Descriptor memory(number);
+        if (size != sizeof greeting || greeting.magic != SHARED_LINK_MAGIC)
+            throw std::runtime_error("it is not an rvtee device");
+        if (greeting.refusal[0])
+            throw std::runtime_error(
+                std::string(greeting.refusal, strnlen(greeting.refusal, sizeof greeting.refusal)));
+        return memory;
+    }
+
+    // A blocking recv would also wake, for nothing, when the device takes our message; poll does not.
+    long ring(std::uint32_t size) noexcept {
+        const int socket = socket_.get();
+        if (send(socket, &size, sizeof size, MSG_DONTWAIT | MSG_NOSIGNAL) != sizeof size)
+            return SECUBE_DEAD;
+        hung_ = !wait_for(socket, POLLIN, timeout_);
+        if (hung_)
+            return SECUBE_HUNG;
+        const ssize_t received = recv(socket, &size, sizeof size, MSG_DONTWAIT | MSG_TRUNC);
+        if (received <= 0)
+            return SECUBE_DEAD;
+        return received == sizeof size && size <= response_capacity_ ? static_cast<long>(size)
+                                                                     : long{SECUBE_GARBLED};
+    }
+
+    Descriptor socket_;
+    const std::chrono::milliseconds timeout_;
+    pid_t pid_ = 0;
+    bool is_child_ = false, hung_ = false;
+    char *shared_ = nullptr;
+    std::size_t request_capacity_ = 0, response_capacity_ = 0;
+};
+
+// In a program that has closed its standard streams, a stray print must not land in our socket.
+Descriptor above_standard_streams(Descriptor socket) {
+    Descriptor moved(fcntl(socket.get(), F_DUPFD_CLOEXEC, SHARED_LINK_CHILD_SOCKET + 1));
+    require(moved.get() >= 0, "cannot make a socket");
+    return moved;
+}
+
+} // namespace
+
+std::unique_ptr<Carrier> spawn_device(const char *program, int timeout_ms) {
+    int pair[2];
+    require(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == 0, "cannot make a socket");
+    Descriptor ours(pair[0]), theirs(pair[1]);
+    auto carrier = std::make_unique<SharedMemory>(above_standard_streams(std::move(ours)), timeout_ms);
+    carrier->start(program, above_standard_streams(std::move(theirs)));
+    carrier->map_memory();
+    return carrier;
+}
+
+std::unique_ptr<Carrier> attach_device(const char *path, int timeout_ms) {
+    sockaddr_un address{};
+    address.sun_family = AF_UNIX;
+    if (!*path || std::strlen(path) >= sizeof address.sun_path)
+        throw std::runtime_error("the path is empty, or too long for a socket");
+    std::strcpy(address.sun_path, path);
+    Descriptor made(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    require(made.get() >= 0, "cannot make a socket");
+    Descriptor ours = above_standard_streams(std::move(made));
+    require(connect(ours.get(), reinterpret_cast<sockaddr *>(&address), sizeof address) == 0,
+            "cannot connect");
+    auto carrier = std::make_unique<SharedMemory>(std::move(ours), timeout_ms);
+    carrier->identify_peer();
+    carrier->map_memory();
+    return carrier;
+}
+
+} // namespace secube

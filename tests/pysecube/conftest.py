@@ -1,0 +1,9 @@
+import pytest
+
+from pysecube import Device
+
+
+@pytest.fixture(scope="module")
+def device():
+    with Device() as started:
+        yield started
