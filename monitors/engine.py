@@ -24,7 +24,9 @@ class Monitor:
     def __init__(self, properties: Iterable[Property]) -> None:
         self._product = product_of(tuple(properties))
         self._node = self._product.start
-        self._variables = [each.variables() if each.variables else None for each in self._product.properties]
+        self._variables: list[object] = [None] * len(self._product.properties)
+        for index, make in self._product.makers:
+            self._variables[index] = make()
         self._found: dict[int, Verdict] = {}
         self._paths: dict[int, Path] = {}
         self._due: dict[int, float] = {}
@@ -49,10 +51,10 @@ class Monitor:
                 plan = self._node.plans[type(fact)][getattr(fact, "msg", None)]
             except KeyError:
                 plan = self._product.plan(self._node, type(fact), getattr(fact, "msg", None))
-            for call, index, rule in plan:
+            for call, quiet, index, rule in plan:
                 try:
                     answer = call(variables[index], fact)
-                    if answer is not True and (verdict := self._take(index, rule, answer, event)):
+                    if answer is not quiet and (verdict := self._take(index, rule, answer, event)):
                         found.append((position, verdict))
                 except Exception as error:
                     # A broken property protects nobody, so it fails closed.
@@ -62,16 +64,9 @@ class Monitor:
 
     def verdicts(self, complete: bool = True) -> list[Verdict]:
         """Every verdict so far. Without `complete`, what a lost event could have changed is inconclusive."""
-        verdicts = []
-        for index, (state, outcome) in enumerate(self._node.places):
-            verdict = self._found.get(index)
-            if verdict is None:
-                each = self._product.properties[index]
-                message = ""
-                if not complete and state not in self._product.final[index]:
-                    outcome, message = INCONCLUSIVE, "the trace is cut short"
-                verdict = Verdict(each.number, each.name, each.level, outcome, None, message)
-            verdicts.append(verdict)
+        verdicts = self._product.verdicts(self._node, complete).copy()
+        for index, verdict in self._found.items():
+            verdicts[index] = verdict
         return verdicts
 
     def path(self, number: int) -> Path:
@@ -85,6 +80,8 @@ class Monitor:
         id, timestamp, fact = event.id, event.timestamp, event.watch
         if rule is None:
             rule, answer = answer
+        elif rule.check is None:
+            return None  # an update that happened to return something
         state, outcome = self._node.places[index]
         if answer is None:
             if outcome is not INCONCLUSIVE:

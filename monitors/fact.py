@@ -14,6 +14,13 @@ class Fact(msgspec.Struct, omit_defaults=True, gc=False):
     what: ClassVar[str]
     when: ClassVar[str] = "AFTER"
 
+    def __init_subclass__(cls) -> None:
+        if "what" in vars(cls):
+            VOCABULARY.setdefault(cls.what, cls)
+
+
+VOCABULARY: dict[str, type[Fact]] = {}  # every kind of fact defined so far, by its `what`
+
 
 class Event(msgspec.Struct, gc=False):
     id: int

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from rvtee.monitors.fact import Event, Fact
+from rvtee.monitors.fact import VOCABULARY, Event, Fact
 
 FORMAT = "rvtee-trace"
 VERSION = 1
@@ -45,17 +45,6 @@ class _Header(msgspec.Struct):
     host: str | None = None
     port: int | None = None
     waived: list[_Waiver] | None = None
-
-
-def vocabulary() -> dict[str, type[Fact]]:
-    """Every kind of fact that has been defined, by its `what`."""
-    kinds: dict[str, type[Fact]] = {}
-    classes = [Fact]
-    for kind in classes:
-        classes += kind.__subclasses__()
-        if "what" in vars(kind):
-            kinds.setdefault(kind.what, kind)
-    return kinds
 
 
 @cache
@@ -97,7 +86,7 @@ class LineReader:
         self.complete = False
         self.ended = False
         self.capped = False
-        self._decoder = _decoder(tuple(vocabulary().values()))
+        self._decoder = _decoder(tuple(VOCABULARY.values()))
         self._lines = 0
         self._rest = b""
         self._cut_line: int | None = None

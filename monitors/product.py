@@ -11,29 +11,31 @@ from typing import Any
 
 from rvtee.monitors.automaton import Property, Rule
 from rvtee.monitors.fact import Fact
-from rvtee.monitors.verdict import Outcome
+from rvtee.monitors.verdict import Outcome, Verdict
 
 MOST_PLANS = 20_000
+CUT_SHORT = "the trace is cut short"
 
 Place = tuple[str, Outcome]
-# The call returns True when nothing changes. Otherwise it returns the answer of the step's rule or, where the
-# step has none, a rule and its answer.
-Step = tuple[Callable[[Any, Any], Any], int, Rule | None]
+# A call, the answer from it that changes nothing, the property's index, and the rule that any other answer is
+# for. Where the step has no rule, the answer is a pair of a rule and its answer.
+Step = tuple[Callable[[Any, Any], Any], bool | None, int, Rule | None]
 
 
 class Node:
-    __slots__ = ("moves", "places", "plans")
+    __slots__ = ("moves", "places", "plans", "verdicts")
 
     def __init__(self, places: tuple[Place, ...]) -> None:
         self.places = places
         self.plans: dict[type[Fact], dict[int | None, tuple[Step, ...]]] = {}
         self.moves: dict[tuple[int, str, Outcome], Node] = {}
+        self.verdicts: dict[bool, list[Verdict]] = {}
 
 
 class Product:
     def __init__(self, properties: tuple[Property, ...]) -> None:
         self.properties = properties
-        self.final = [{state for state in each.states if each.is_final(state)} for each in properties]
+        self.makers = [(index, each.variables) for index, each in enumerate(properties) if each.variables]
         self.start = Node(tuple((each.start, Outcome.UNEXERCISED) for each in properties))
         self._nodes = {self.start.places: self.start}
         self._steps: dict[tuple[type[Fact], int | None], dict[tuple[int, Place], Step | None]] = {}
@@ -60,6 +62,17 @@ class Product:
                 steps.append(step)
         plan = node.plans.setdefault(kind, {})[number] = tuple(steps)
         return plan
+
+    def verdicts(self, node: Node, complete: bool) -> list[Verdict]:
+        """What a node says, short of the events and messages that only a monitor knows."""
+        if complete not in node.verdicts:
+            node.verdicts[complete] = [
+                Verdict(each.number, each.name, each.level, outcome)
+                if complete or each.is_final(state)
+                else Verdict(each.number, each.name, each.level, Outcome.INCONCLUSIVE, None, CUT_SHORT)
+                for each, (state, outcome) in zip(self.properties, node.places, strict=True)
+            ]
+        return node.verdicts[complete]
 
     def _forget(self) -> None:
         """Odd input can reach any number of nodes, and must not fill the memory."""
@@ -92,9 +105,12 @@ def _step(owner: Property, index: int, place: Place, kind: type[Fact], number: i
     if not choices:
         return None
     rule, quiet = choices[0]
-    if quiet and rule.when is None and callable(rule.check):
-        return rule.check, index, rule
-    return _chooser(choices), index, None
+    if quiet and rule.when is None:
+        if callable(rule.check):
+            return rule.check, True, index, rule
+        if rule.do and rule.check is None:
+            return rule.do, None, index, rule
+    return _chooser(choices), True, index, None
 
 
 def _chooser(choices: list[tuple[Rule, bool]]) -> Callable[[Any, Any], Any]:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from msgspec import structs
 
 from rvtee.monitors import Monitor
-from rvtee.monitors.lines import vocabulary
+from rvtee.monitors.fact import VOCABULARY
 from rvtee.properties import CATALOGUE
 from rvtee.properties import events as ev
 from tests.support.conversation import WINDOW, Conversation, suite
@@ -237,7 +237,7 @@ def facts(kind):
     )
 
 
-ANY_FACT = st.one_of([facts(kind) for kind in vocabulary().values() if kind.__module__ == ev.__name__])
+ANY_FACT = st.one_of([facts(kind) for kind in VOCABULARY.values() if kind.__module__ == ev.__name__])
 
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
