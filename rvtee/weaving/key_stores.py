@@ -15,6 +15,12 @@ from rvtee.known_hosts.trust import Trust
 EXTRA_LINES = "_rvtee_extra_lines"
 
 
+def destination(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """The host and port among the arguments of `SSHClient.connect`."""
+    given = {**dict(zip(("hostname", "port"), args, strict=False)), **kwargs}
+    return given.get("hostname"), given.get("port", names.DEFAULT_PORT)
+
+
 def is_ordinary(store: object) -> bool:
     """Whether a store answers from `_entries`, and not from some source of the program's own."""
     return all(

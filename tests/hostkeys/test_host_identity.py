@@ -10,17 +10,14 @@ import paramiko
 import pytest
 
 from rvtee.known_hosts import user_files
-from rvtee.weaving import loom
-from rvtee.weaving.watch import host_identity
 from rvtee.weaving.watch.host_identity import HostIdentity
 from tests.support.sshd import keygen, public_line
 
 
-@pytest.fixture(autouse=True)
-def _woven():
-    unweave = loom.weave(host_identity.ADVICE)
-    yield
-    unweave()
+@pytest.fixture(autouse=True, params=["0", "1"], ids=["stock", "hardened"])
+def harden(request, home, monkeypatch):
+    monkeypatch.setenv("RVTEE_HARDEN", request.param)
+    return request.param == "1"
 
 
 class Observed(paramiko.Transport):
@@ -128,6 +125,17 @@ def test_refusal_by_comparison(sshd, client, stranger, user_file):
         connect(client, sshd)
     assert client.get_transport().facts == ("contradicted", 1)
     assert type(client._policy) is paramiko.RejectPolicy
+
+
+def test_revoked_key_is_refused_only_when_hardened(sshd, client, user_file, harden):
+    user_file.write_text("@revoked " + line(sshd, sshd.host_keys[0]))
+    if harden:
+        client.load_system_host_keys()
+        with pytest.raises(paramiko.BadHostKeyException, match="@revoked"):
+            connect(client, sshd, paramiko.AutoAddPolicy)
+    else:
+        connect(client, sshd, paramiko.AutoAddPolicy)
+    assert client.get_transport().facts == ("revoked", int(harden))
 
 
 def test_failure_before_the_first_request_is_no_refusal(sshd, client):

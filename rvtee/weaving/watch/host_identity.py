@@ -162,13 +162,8 @@ def _restore_policy(client: Any) -> None:
         client._policy = client._policy._watched
 
 
-def _argument(args: tuple[Any, ...], kwargs: dict[str, Any], index: int, name: str, default: Any) -> Any:
-    return args[index] if index < len(args) else kwargs.get(name, default)
-
-
 def _client_connect(proceed: Proceed, client: Any, /, *args: Any, **kwargs: Any) -> Any:
-    host = _argument(args, kwargs, 0, "hostname", None)
-    call = _ClientCall(client, host, _argument(args, kwargs, 1, "port", DEFAULT_PORT))
+    call = _ClientCall(client, *key_stores.destination(args, kwargs))
     token = _call.set(call)
     try:
         return proceed(client, *args, **kwargs)
@@ -182,7 +177,7 @@ def _client_connect(proceed: Proceed, client: Any, /, *args: Any, **kwargs: Any)
 
 
 def _transport_connect(proceed: Proceed, transport: Any, /, *args: Any, **kwargs: Any) -> Any:
-    call = _TransportCall(transport, _argument(args, kwargs, 0, "hostkey", None))
+    call = _TransportCall(transport, args[0] if args else kwargs.get("hostkey"))
     token = _call.set(call)
     try:
         return proceed(transport, *args, **kwargs)
