@@ -134,7 +134,7 @@ class Certificate(NamedTuple):
         return (
             self.role == _HOST_CERTIFICATE
             and self.valid_after <= now < self.valid_before
-            and host.lower().encode(errors="replace") in self.principals
+            and (not self.principals or host.lower().encode(errors="replace") in self.principals)
             and not self.critical_options
             and self.signature_algorithm in _AUTHORITY_SIGNATURES
             and self._is_signed()

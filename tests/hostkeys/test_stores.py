@@ -254,7 +254,7 @@ def test_loading_builds_no_key_and_hashes_no_name(path, keys, monkeypatch):
 def test_store_with_its_own_lookup_is_still_asked(sshd):
     class Directory(paramiko.HostKeys):
         def lookup(self, hostname):
-            return {ED: paramiko.PKey.from_path(sshd.host_keys[0])}
+            return paramiko.HostKeys(sshd.known_hosts).lookup(hostname)
 
     for attribute in ("_host_keys", "_system_host_keys"):
         with paramiko.SSHClient() as client:
