@@ -8,13 +8,15 @@ C_SOURCES := $(shell find firmware secube_wrapper tests -name '*.[ch]' -o -name 
 BUILD_PACKAGES := build-essential cmake pkg-config libssl-dev libseccomp-dev
 TEST_PACKAGES := openssh-server openssh-client chromium
 LINT_PACKAGES := clang-format
+FUZZ_PACKAGES := clang libclang-rt-dev
+FUZZ_SECONDS ?= 20
 
-.PHONY: demo test lint venv clean
+.PHONY: native-test sanitize fuzz demo test lint venv clean
 
 demo: $(VENV)/.rvtee
 	$(BIN)/rvtee demo
 
-test: venv
+test: venv native-test
 	@.ci/packages $(TEST_PACKAGES)
 	$(BIN)/pytest -n 2 $(ARGS)
 
@@ -25,6 +27,25 @@ lint: venv
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	clang-format --dry-run --Werror $(C_SOURCES)
+
+# Builds all native code in build/$@, with warnings as errors.
+define build-native
+@.ci/packages $(BUILD_PACKAGES)
+cmake -S secube_wrapper -B build/$@ --log-level=WARNING -DCMAKE_BUILD_TYPE=RelWithDebInfo -DRVTEE_WERROR=ON $(1)
+cmake --build build/$@ --parallel 2 -- --quiet
+endef
+
+native-test sanitize:
+	$(call build-native,-DRVTEE_TESTS=ON -DRVTEE_SANITIZE=$(if $(filter sanitize,$@),ON,OFF))
+	ctest --test-dir build/$@ --output-on-failure
+
+fuzz: venv
+	@.ci/packages $(FUZZ_PACKAGES)
+	$(call build-native,-DRVTEE_FUZZ=ON -DRVTEE_SANITIZE=ON -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++)
+	$(BIN)/python -W ignore -m tests.firmware.seeds build/$@/corpus
+	cd build/$@ && for target in request opener; do \
+		tests/fuzz_$$target -seed=1 -verbosity=0 -print_final_stats=1 -timeout=20 \
+			-max_total_time=$(FUZZ_SECONDS) corpus/$$target || exit 1; done
 
 venv: $(VENV)/.rvtee $(VENV)/.tools
 

@@ -80,7 +80,8 @@ class SharedMemory final : public Carrier {
 
     void close() noexcept override {
         if (socket_.get() >= 0) {
-            shutdown(socket_.get(), SHUT_WR);
+            // A short message ends the link. Shutting our writing side too would look like a hang-up.
+            send(socket_.get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
             if (is_child_)
                 end_child(pid_, socket_.get(), !hung_);
         }

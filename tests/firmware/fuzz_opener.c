@@ -9,7 +9,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct keys *keys = &connection->out.keys;
     struct reader in = {data + 2, size - 2, false};
     size_t start = PACKET_HEADROOM, end = start;
-    for (uint32_t sequence = 0; in.left >= 4 && load_u32(in.next) <= in.left - 4 && load_u32(in.next) && !keys_misalignment(keys, load_u32(in.next)); sequence++) {
+    for (uint32_t sequence = 0; in.left >= 4 && load_u32(in.next) <= in.left - 4 && load_u32(in.next) &&
+                                !keys_misalignment(keys, load_u32(in.next));
+         sequence++) {
         struct bytes packet = read_bytes(&in, 4 + load_u32(in.next));
         uint32_t before;
         memcpy(&before, wire + end - PACKET_HEADROOM, sizeof before);

@@ -7,7 +7,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (int turn = 0; turn < 16 && in.left; turn++) {
         uint8_t command = read_bytes(&in, 1).data[0];
         struct bytes fields = read_string(&in);
-        enum status status = ask(command & 0x7f, command & 0x80 ? NULL : connection, fields.data, fields.size);
+        enum status status =
+            ask(command & 0x7f, command & 0x80 ? NULL : connection, fields.data, fields.size);
         CHECK(status == STATUS_OK || response_size == 4);
     }
     return 0;

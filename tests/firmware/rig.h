@@ -7,7 +7,10 @@
 #define CHECK(fact) ((fact) ? (void)0 : (fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #fact), abort()))
 #define TEXT(name) ((struct bytes){(const uint8_t *)(name), strlen(name)})
 
-enum { MODES = 7, SEALED_AT = 16 };
+enum {
+    MODES = 7,
+    SEALED_AT = 16
+};
 
 static struct connection slots[3];
 static struct device device;
@@ -16,7 +19,8 @@ static uint8_t response[MAX_RESPONSE];
 static size_t response_size;
 
 /* Each request gets a block of its exact size, so that AddressSanitizer sees any overrun. */
-static inline enum status ask(uint32_t command, const struct connection *on, const uint8_t *fields, size_t size) {
+static inline enum status ask(uint32_t command, const struct connection *on, const uint8_t *fields,
+                              size_t size) {
     size_t total = 4 + (on ? (size_t)HANDLE_SIZE : 0) + size;
     uint8_t *request = malloc(total);
     struct writer out = {request, total, false};
@@ -31,7 +35,13 @@ static inline enum status ask(uint32_t command, const struct connection *on, con
 
 /* Drops every connection and makes one. Mode 0 has no keys. */
 static inline struct connection *loopback(unsigned mode) {
-    static const char *const suites[MODES][2] = {{"", ""}, {"aes128-gcm@openssh.com", ""}, {"chacha20-poly1305@openssh.com", ""}, {"aes128-ctr", "hmac-sha2-512"}, {"aes256-ctr", "hmac-sha2-256-etm@openssh.com"}, {"3des-cbc", "hmac-md5-96"}, {"aes128-cbc", "hmac-sha2-512-etm@openssh.com"}};
+    static const char *const suites[MODES][2] = {{"", ""},
+                                                 {"aes128-gcm@openssh.com", ""},
+                                                 {"chacha20-poly1305@openssh.com", ""},
+                                                 {"aes128-ctr", "hmac-sha2-512"},
+                                                 {"aes256-ctr", "hmac-sha2-256-etm@openssh.com"},
+                                                 {"3des-cbc", "hmac-md5-96"},
+                                                 {"aes128-cbc", "hmac-sha2-512-etm@openssh.com"}};
     if (!device.slots) {
         device.slots = slots;
         device.slot_count = device.slots_per_link = sizeof slots / sizeof *slots;

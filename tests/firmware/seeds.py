@@ -11,7 +11,9 @@ def exchange(kex, cipher, mac):
     if kex.startswith(GEX[:-3]):
         start += u32(*group()[2:]) + string(*group()[:2])
     transcript = b"c", b"s", kexinit(kex), kexinit(kex), b"key", b"\x0f" * (32 + 1088 * hybrid)
-    finish = string(*transcript, bytes(1184 * hybrid), bytes(32 * hybrid), *[cipher.encode(), (mac or "").encode()] * 2)
+    finish = string(
+        *transcript, bytes(1184 * hybrid), bytes(32 * hybrid), *[cipher.encode(), (mac or "").encode()] * 2
+    )
     requests = {5: start, 6: finish, 7: b"", 8: b"", 9: u32(1, 2) + b"hi", 10: bytes(64), 4: b""}
     return b"\0" + b"".join(bytes([command]) + string(fields) for command, fields in requests.items())
 

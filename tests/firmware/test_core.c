@@ -15,16 +15,20 @@ static void test_mode(unsigned mode) {
     CHECK(ask(COMMAND_SEAL, connection, batch, sizeof batch - 1) == STATUS_KEYS_EXHAUSTED);
 
     connection->in.packets = UINT32_MAX - 1;
-    CHECK(ask(COMMAND_OPEN, connection, wire[0], size) == STATUS_OK && memmem(response, response_size, "secret", 6));
-    CHECK(ask(COMMAND_OPEN, connection, wire[1], size) == STATUS_OK && load_u32(response + 24) == FAULT_SEQUENCE);
+    CHECK(ask(COMMAND_OPEN, connection, wire[0], size) == STATUS_OK &&
+          memmem(response, response_size, "secret", 6));
+    CHECK(ask(COMMAND_OPEN, connection, wire[1], size) == STATUS_OK &&
+          load_u32(response + 24) == FAULT_SEQUENCE);
 
     static const struct connection blank;
-    CHECK(ask(COMMAND_CLOSE, connection, NULL, 0) == STATUS_OK && memcmp(connection, &blank, sizeof blank) == 0);
+    CHECK(ask(COMMAND_CLOSE, connection, NULL, 0) == STATUS_OK &&
+          memcmp(connection, &blank, sizeof blank) == 0);
 
     memset(response, 0, sizeof response);
     wire[0][size - 1] ^= 1;
     CHECK(ask(COMMAND_OPEN, loopback(mode), wire[0], size) == STATUS_OK);
-    CHECK(mode == 0 || (load_u32(response + 24) == FAULT_MAC && !memmem(response, sizeof response, "secret", 6)));
+    CHECK(mode == 0 ||
+          (load_u32(response + 24) == FAULT_MAC && !memmem(response, sizeof response, "secret", 6)));
 }
 
 int main(void) {

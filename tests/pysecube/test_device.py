@@ -67,7 +67,11 @@ def test_a_service_refuses_foreign_stale_and_guessed_handles(tmp_path):
                 peer = keyed(ours)
                 handle = peer.connection._handle
                 for command in list(Command)[3:]:
-                    for link, given in ((theirs, handle), (ours, stale._handle), (ours, handle[:4] + bytes(12))):
+                    for link, given in (
+                        (theirs, handle),
+                        (ours, stale._handle),
+                        (ours, handle[:4] + bytes(12)),
+                    ):
                         assert status_of(link, u32(command) + given) is Status.BAD_HANDLE
                 assert (ours.connections(), theirs.connections()) == (1, 0)
                 theirs.close()
@@ -118,7 +122,9 @@ if os.fork():
     print(device.pid, flush=True)
 sys.stdin.read()
 """
-    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+    with subprocess.Popen(
+        [sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as parent:
         process = psutil.Process(int(parent.stdout.readline()))
         parent.kill()
 

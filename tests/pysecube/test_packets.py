@@ -32,7 +32,12 @@ def test_a_fault_follows_the_good_packets_and_is_final(device, suite, fault):
     peer = keyed(device, *suite)
     good, packet = peer.write([b"good"]), peer.sending.frame(b"x" * 20)
     length = len(packet) - 4
-    start = {Fault.LENGTH: u32(2**31), Fault.ALIGNMENT: u32(length + 1), Fault.PADDING: u32(length) + b"\3", Fault.EMPTY: u32(length) + bytes([length - 1])}.get(fault, b"")
+    start = {
+        Fault.LENGTH: u32(2**31),
+        Fault.ALIGNMENT: u32(length + 1),
+        Fault.PADDING: u32(length) + b"\3",
+        Fault.EMPTY: u32(length) + bytes([length - 1]),
+    }.get(fault, b"")
     bad = bytearray(peer.protect(start + packet[len(start) :]))
     bad[-1] ^= fault is Fault.MAC
     opened = peer.connection.open(good + bad)

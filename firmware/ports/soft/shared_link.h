@@ -1,7 +1,8 @@
 /* The link between a host and a device process: a sequenced-packet socket and one sealed memfd.
  *
  * The device sends a greeting with the memfd, which holds the request area and then the response area.
- * After that each message, either way, is a uint32_t: the size of what now stands in the sender's area. */
+ * After that each message, either way, is a uint32_t: the size of what now stands in the sender's area.
+ * A message of any other size ends the link. */
 #ifndef FIRMWARE_SHARED_LINK_H
 #define FIRMWARE_SHARED_LINK_H
 
