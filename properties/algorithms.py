@@ -161,18 +161,16 @@ NEGOTIATION_ORDER = Property(
 )
 
 
+def is_weak(name: str) -> bool:
+    """For the name of a key exchange, host key algorithm, cipher or MAC."""
+    if name.startswith(("hmac-", "umac-")):
+        return "md5" in name or "-96" in name
+    return name in _SHA1_SIGNATURES or name.startswith("3des") or "-cbc" in name or "-sha1" in name
+
+
 def _weak_names(event: Agreement) -> list[str]:
-    weak = []
-    if "-sha1" in event.kex:
-        weak.append(event.kex)
-    if event.host_key in _SHA1_SIGNATURES:
-        weak.append(event.host_key)
-    for cipher, mac in directions(event):
-        if "-cbc" in cipher or cipher.startswith("3des"):
-            weak.append(cipher)
-        if mac and ("md5" in mac or "-96" in mac):
-            weak.append(mac)
-    return list(dict.fromkeys(weak))
+    names = [event.kex, event.host_key, *(name for pair in directions(event) for name in pair)]
+    return [name for name in dict.fromkeys(names) if name and is_weak(name)]
 
 
 class Strength(msgspec.Struct):

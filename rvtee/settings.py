@@ -226,7 +226,9 @@ def _resolve(file: Path | None, environment: Mapping[str, str], configured: _Lay
 def _current(configured: _Layer) -> Settings:
     global _cached
     environment = {
-        name: value for name in os.environ if name.startswith(_ENVIRONMENT_PREFIX) and (value := os.environ[name])
+        name: value
+        for name in os.environ
+        if name.startswith(_ENVIRONMENT_PREFIX) and (value := os.environ[name])
     }
     named = environment.pop(_FILE_VARIABLE, None)
     file = Path(os.path.expanduser(named or "~/.config/rvtee/config.toml"))

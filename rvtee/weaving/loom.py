@@ -3,9 +3,12 @@
 import functools
 from collections.abc import Callable, Iterable
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import aspectlib
+
+if TYPE_CHECKING:
+    from rvtee.weaving.connection import Connection
 
 Proceed = Callable[..., Any]
 Advisor = Callable[..., Any]
@@ -59,3 +62,8 @@ def weave(advice: Iterable[Advice]) -> Callable[[], None]:
 def advise(instance: object, name: str, advisor: Advisor) -> None:
     """Runs `advisor(proceed, *args)` in place of one object's method, a subclass's override included."""
     setattr(instance, name, functools.partial(advisor, getattr(instance, name)))
+
+
+def connection_of(transport: object) -> "Connection | None":
+    """`None` for a server's transport, and for one that started without rvtee."""
+    return getattr(transport, "_rvtee", None)

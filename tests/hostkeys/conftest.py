@@ -1,18 +1,6 @@
-import paramiko
 import pytest
 
 from rvtee.known_hosts import user_files
-from rvtee.weaving import loom
-from rvtee.weaving.harden import host_keys
-from rvtee.weaving.watch import host_identity
-
-
-@pytest.fixture(autouse=True)
-def _woven():
-    already = hasattr(paramiko.HostKeys.load, "__wrapped__")
-    unweave = loom.weave([] if already else [*host_identity.ADVICE, *host_keys.ADVICE])
-    yield
-    unweave()
 
 
 @pytest.fixture(autouse=True)

@@ -206,11 +206,7 @@ def test_failed_rewrite_loses_nothing(store, path, monkeypatch):
 
 
 WRITER = """
-import sys, paramiko
-from rvtee.weaving import loom
-from rvtee.weaving.harden import host_keys
-if not hasattr(paramiko.HostKeys.load, "__wrapped__"):
-    loom.weave(host_keys.ADVICE)
+import sys, paramiko, rvtee
 path, name = sys.argv[1:]
 store = paramiko.HostKeys(path)
 key = store["web"]["ssh-ed25519"]

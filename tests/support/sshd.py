@@ -72,10 +72,10 @@ class Endpoint:
         self.stop()
 
 
-class Sshd(Endpoint):
-    """`config` lines come first in sshd_config, so they win over the defaults here."""
+class Server(Endpoint):
+    """A free port, and keys on disk for a server and its user."""
 
-    def __init__(self, folder, *config, host_key_types=("ed25519",)):
+    def __init__(self, folder, host_key_types=("ed25519",)):
         self.folder = Path(folder)
         self.home = self.folder / "home"
         self.home.mkdir(parents=True)
@@ -90,6 +90,13 @@ class Sshd(Endpoint):
         self.known_hosts.write_text(
             "".join(f"[{HOST}]:{self.port} {public_line(k)}\n" for k in self.host_keys)
         )
+
+
+class Sshd(Server):
+    """`config` lines come first in sshd_config, so they win over the defaults here."""
+
+    def __init__(self, folder, *config, host_key_types=("ed25519",)):
+        super().__init__(folder, host_key_types)
         self.log = self.folder / "sshd.log"
         self._start(config)
 

@@ -1,0 +1,29 @@
+"""This process's devices: each starts at the first connection that needs it, and again after its death."""
+
+import os
+import threading
+
+from pysecube import Device
+
+_devices: dict[str, Device] = {}
+_lock = threading.Lock()
+
+
+def get(locator: str) -> Device:
+    with _lock:
+        device = _devices.get(locator)
+        if device is None or not device.alive():
+            if device is not None:
+                _devices.pop(locator).close()
+            device = _devices[locator] = Device(locator)
+        return device
+
+
+def _leave_to_parent() -> None:
+    global _lock
+    _lock = threading.Lock()
+    while _devices:
+        _devices.popitem()[1].abandon()
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)

@@ -1,0 +1,1 @@
+"""An SSH connection that needs nothing from outside, for the demo and the doctor."""

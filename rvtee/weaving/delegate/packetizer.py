@@ -1,0 +1,295 @@
+"""Paramiko's packet layer with the device in place of its ciphers. No key ever reaches this file."""
+
+import contextlib
+import errno
+import socket
+import time
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from paramiko import Channel, Message, SSHException
+from paramiko.common import DEBUG, MSG_CHANNEL_DATA, MSG_NAMES, cMSG_NEWKEYS
+from paramiko.compress import ZlibDecompressor
+from paramiko.packet import NeedRekeyException, Packetizer
+from paramiko.util import format_binary
+
+import pysecube
+from pysecube import Fault, Frames
+from rvtee.weaving.delegate.discard import discard_then_close
+from rvtee.weaving.errors import BadPacket, DeviceError, PeerFault
+from rvtee.weaving.messages import DATA_HEADER, ChannelData
+
+if TYPE_CHECKING:
+    from rvtee.weaving.connection import Connection
+
+    # The subclass shares its parent's name-mangled state, which the stubs do not list.
+    _Packetizer = Any
+else:
+    _Packetizer = Packetizer
+
+# Reads grow while the socket keeps filling them, so that an idle connection waits on a small buffer.
+_SMALLEST_READ = 1 << 14
+_LARGEST_READ = 1 << 18
+_FAULTS = {
+    Fault.LENGTH: "Bad packet length: it is too short or past the limit of 256 KiB",
+    Fault.ALIGNMENT: "Invalid packet blocking: the length is not a multiple of the block size",
+    Fault.MAC: "Mismatched MAC: a packet was corrupted or forged",
+    Fault.PADDING: "Bad packet padding: it is under 4 bytes or longer than the packet",
+    Fault.EMPTY: "Bad packet: its payload is empty",
+    Fault.SEQUENCE: "Sequence number rolled over during initial kex",
+}
+
+
+def _translate(connection: "Connection", error: Exception) -> Exception:
+    if connection.recorder.ended:
+        return connection.error() or EOFError()
+    if isinstance(error, pysecube.Refused) and error.status is pysecube.Status.BAD_PEER_VALUE:
+        return PeerFault("The server's key exchange value or group is invalid or out of range")
+    failure = DeviceError(f"rvtee's device ({connection.settings.device}) failed: {error}")
+    connection.fail(failure)
+    return connection.error() or failure
+
+
+@contextlib.contextmanager
+def device_errors(connection: "Connection") -> Iterator[None]:
+    try:
+        yield
+    except (pysecube.DeviceFailure, pysecube.Refused) as error:
+        raise _translate(connection, error) from None
+
+
+class DevicePacketizer(_Packetizer):  # type: ignore[misc]
+    _Packetizer__remainder: bytes
+
+    @classmethod
+    def adopt(cls, connection: "Connection", device: pysecube.Device) -> "DevicePacketizer":
+        """Turns the transport's packetizer into one of these, so that what a program set on it stays."""
+        slot = device.connect()
+        packetizer: DevicePacketizer = connection.transport.packetizer
+        packetizer.__class__ = cls
+        packetizer._prepare(connection, device, slot)
+        return packetizer
+
+    def _prepare(self, connection: "Connection", device: pysecube.Device, slot: pysecube.Connection) -> None:
+        self.device = device
+        self.slot = slot
+        self.discarding = False
+        # Called with each sealed batch before it is written, and while a write makes no progress.
+        self.on_sealed: Callable[[Sequence[bytes], Frames], None] | None = None
+        self.on_stall: Callable[[float], None] | None = None
+        # The data that each channel may still receive. Packets are merged only within it.
+        self.windows: Mapping[int, int] = {}
+        # Which packets the last message came from, and the longest payload among them.
+        self.delivered: tuple[Frames, int, int, int]
+        self._connection = connection
+        self._opened: pysecube.Opened | None = None
+        self._next = 0
+        self._unopened: bytes | memoryview = b""
+        self._need = 1
+        self._length_is_secret = False
+        # Other kinds of socket, ProxyCommand among them, wait until they have all that was asked for.
+        self._reads_ahead = isinstance(self._Packetizer__socket, socket.socket | Channel)
+        self._read_size = _SMALLEST_READ
+
+    def release(self) -> None:
+        self.slot.close()
+
+    def check_device(self) -> None:
+        if not self.device.alive():
+            raise _translate(self._connection, pysecube.DeviceFailure("it is gone, and the keys with it"))
+
+    def send_message(self, data: Message) -> None:
+        self.send_payloads([data.asbytes()])
+
+    def send_payloads(self, payloads: Sequence[bytes]) -> None:
+        with self._Packetizer__write_lock:
+            if self.discarding:
+                raise self._connection.error() or EOFError()
+            compress = self._Packetizer__compress_engine_out
+            try:
+                wire, frames = self.slot.seal([compress(each) for each in payloads] if compress else payloads)
+            except (pysecube.DeviceFailure, pysecube.Refused) as error:
+                raise _translate(self._connection, error) from None
+            if self._Packetizer__dump_packets:
+                for payload in payloads:
+                    self._dump("Write", "OUT: ", payload)
+            if self.on_sealed is not None:
+                self.on_sealed(payloads, frames)
+            self.write_all(wire)
+            self._Packetizer__sent_bytes += len(wire)
+            self._Packetizer__sent_packets += len(payloads)
+            if self._Packetizer__sent_bytes >= self.REKEY_BYTES or (
+                self._Packetizer__sent_packets >= self.REKEY_PACKETS
+            ):
+                self._trigger_rekey()
+
+    def write_all(self, out: bytes | memoryview) -> None:
+        sock = self._Packetizer__socket
+        if not isinstance(sock, socket.socket):
+            super().write_all(bytes(out))
+            return
+        self._Packetizer__keepalive_last = time.time()
+        rest = memoryview(out)
+        stalled_at = None
+        while rest:
+            try:
+                rest = rest[sock.send(rest) :]
+                stalled_at = None
+            except OSError as error:
+                if self.closed or not _is_timeout(error):
+                    raise EOFError from error
+                stalled_at = stalled_at or time.monotonic()
+                if self.on_stall is not None:
+                    self.on_stall(time.monotonic() - stalled_at)
+
+    def send_newkeys(self, compressor: Any) -> None:
+        self._connection.transport._send_message(Message(cMSG_NEWKEYS))
+        with self._Packetizer__write_lock, device_errors(self._connection):
+            self.slot.activate_out()
+            self.set_outbound_compressor(compressor)
+            # This resets Paramiko's counters, and a true engine tells it that keepalives may start.
+            self.set_outbound_cipher(True, 0, None, 0, b"")
+
+    def take_newkeys(self, decompressor: Any) -> None:
+        with device_errors(self._connection):
+            self.slot.activate_in()
+        self.set_inbound_compressor(decompressor)
+        self.set_inbound_cipher(True, 0, None, 0, b"")
+        transport = self._connection.transport
+        self._length_is_secret = (
+            transport.remote_cipher.endswith("-cbc") and "-etm@" not in transport.remote_mac
+        )
+
+    def read_message(self) -> tuple[int, Message]:
+        opened = self._opened
+        if opened is None or self._next == len(opened.payloads):
+            opened = self._open()
+        first = self._next
+        payload: bytes | memoryview = opened.payloads[first]
+        self._next = first + 1
+        seqno = opened.frames.sequences[first]
+        if self._Packetizer__compress_engine_in is not None:
+            payload = self._inflate(payload)
+        elif payload[0] == MSG_CHANNEL_DATA and not self._Packetizer__dump_packets:
+            data = self._merge_data(opened, first)
+            if data is not None:
+                return MSG_CHANNEL_DATA, data
+        if self._Packetizer__dump_packets:
+            self._dump("Read", "IN: ", bytes(payload))
+        self.delivered = (opened.frames, first, first + 1, len(payload))
+        message = Message(bytes(payload[1:]))
+        message.seqno = seqno
+        return payload[0], message
+
+    def _merge_data(self, opened: pysecube.Opened, first: int) -> ChannelData | None:
+        payloads = opened.payloads
+        if len(payloads[first]) < DATA_HEADER.size:
+            return None
+        channel = DATA_HEADER.unpack_from(payloads[first])[1]
+        room = self.windows.get(channel, 0)
+        parts = []
+        largest = 0
+        for payload in payloads[first:]:
+            size = len(payload) - DATA_HEADER.size
+            room -= size
+            if size < 0 or room < 0 or DATA_HEADER.unpack_from(payload) != (MSG_CHANNEL_DATA, channel, size):
+                break
+            parts.append(payload[DATA_HEADER.size :])
+            if size > largest:
+                largest = size
+        if not parts:
+            return None
+        self._next = first + len(parts)
+        self.delivered = (opened.frames, first, self._next, largest + DATA_HEADER.size)
+        return ChannelData(channel, b"".join(parts), opened.frames.sequences[first])
+
+    def _inflate(self, payload: bytes | memoryview) -> bytes:
+        engine = self._Packetizer__compress_engine_in
+        limit = self.device.info.max_packet
+        try:
+            if isinstance(engine, ZlibDecompressor):
+                inflated = engine.z.decompress(payload, limit + 1)
+            else:
+                inflated = engine(bytes(payload))
+        except zlib.error as error:
+            raise self._refuse(f"Bad compressed packet: {error}") from None
+        if len(inflated) > limit:
+            raise self._refuse("Bad compressed packet: it inflates past the limit of 256 KiB")
+        if not inflated:
+            raise self._refuse(_FAULTS[Fault.EMPTY])
+        return inflated
+
+    def _open(self) -> pysecube.Opened:
+        """The next batch that has a packet in it."""
+        fault = self._opened.fault if self._opened is not None else None
+        self._opened = None
+        while fault is None:
+            self._fill()
+            try:
+                opened = self.slot.open(self._unopened)
+            except (pysecube.DeviceFailure, pysecube.Refused) as error:
+                raise _translate(self._connection, error) from None
+            consumed, fault = opened.consumed, opened.fault
+            self._need = opened.need
+            self._unopened = memoryview(self._unopened)[consumed:] if consumed < len(self._unopened) else b""
+            if opened.payloads:
+                self._count_received(consumed, len(opened.payloads))
+                self._opened, self._next = opened, 0
+                return opened
+        if self._length_is_secret and fault in (Fault.LENGTH, Fault.ALIGNMENT, Fault.MAC):
+            self.discarding = True
+            discard_then_close(self._Packetizer__socket, len(self._unopened))
+        raise self._refuse(_FAULTS[fault])
+
+    def _count_received(self, size: int, packets: int) -> None:
+        self._Packetizer__received_bytes += size
+        self._Packetizer__received_packets += packets
+        if self._Packetizer__received_bytes >= self.REKEY_BYTES or (
+            self._Packetizer__received_packets >= self.REKEY_PACKETS
+        ):
+            self._trigger_rekey()
+
+    def _fill(self) -> None:
+        """Reads until the device has enough to go on."""
+        if self._Packetizer__remainder:
+            self._unopened = self._Packetizer__remainder
+            self._Packetizer__remainder = b""
+        while (missing := self._need - len(self._unopened)) > 0:
+            if self.handshake_timed_out():
+                raise EOFError
+            between_packets = not self._unopened
+            try:
+                chunk = self._Packetizer__socket.recv(self._read_size if self._reads_ahead else missing)
+            except OSError as error:
+                if self.closed:
+                    raise EOFError from None
+                if not _is_timeout(error):
+                    raise
+                self._read_size = _SMALLEST_READ
+                self._check_keepalive()
+                if between_packets and self.need_rekey():
+                    raise NeedRekeyException from None
+                continue
+            if not chunk:
+                if between_packets or self.closed:
+                    raise EOFError
+                raise self._refuse("The connection was cut in the middle of a packet", opened=False)
+            if len(chunk) == self._read_size:
+                self._read_size = min(4 * self._read_size, _LARGEST_READ)
+            self._unopened = b"".join((self._unopened, chunk)) if self._unopened else chunk
+
+    def _refuse(self, reason: str, opened: bool = True) -> SSHException:
+        error = BadPacket(reason)
+        self._connection.refuse(error, packet=opened)
+        self._connection.blame(error)
+        return error
+
+    def _dump(self, verb: str, prefix: str, payload: bytes) -> None:
+        self._log(DEBUG, f"{verb} packet <{MSG_NAMES.get(payload[0], payload[0])}>, length {len(payload)}")
+        self._log(DEBUG, format_binary(payload, prefix))
+
+
+def _is_timeout(error: OSError) -> bool:
+    # A timeout with an error number comes from the kernel, which has given the connection up.
+    return error.errno == errno.EAGAIN or (isinstance(error, TimeoutError) and error.errno is None)

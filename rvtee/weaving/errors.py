@@ -1,0 +1,42 @@
+"""Errors, sorted by who must act."""
+
+from paramiko import SSHException
+
+
+class PropertyViolation(SSHException):
+    """The client broke a property, so the connection was closed."""
+
+    __module__ = "rvtee"
+
+    property: int
+    name: str
+    level: str
+    event: int | None
+    host: str
+    trace: str | None
+
+
+class DeviceError(SSHException):
+    """The device is missing, dead or failing its self-test."""
+
+    __module__ = "rvtee"
+
+
+class PeerFault(SSHException):
+    """The server sent something that the client refuses."""
+
+
+class BadPacket(PeerFault):
+    """The packet layer could not open a packet."""
+
+
+class ConnectionLost(SSHException, OSError):
+    """The connection ended under an open channel. Callers of stock Paramiko catch `OSError` for that."""
+
+
+class ConnectionClosed(SSHException, EOFError):
+    """The server hung up. Callers of stock Paramiko catch `EOFError` for that."""
+
+
+class CallbackFailed(SSHException):
+    """The program's own callback raised on the reader thread. Whoever waits for it gets that very error."""

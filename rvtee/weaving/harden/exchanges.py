@@ -1,0 +1,113 @@
+"""When a key exchange starts, how long it may take, and who may sign it."""
+
+import threading
+import time
+from typing import TYPE_CHECKING, Any
+
+from paramiko import SSHException
+
+from rvtee.weaving.errors import PeerFault
+from rvtee.weaving.harden.outbox import Outbox
+from rvtee.weaving.loom import Proceed, advise
+from rvtee.weaving.messages import StrictMessage, excerpt
+
+if TYPE_CHECKING:
+    from rvtee.weaving.connection import Connection
+
+REKEY_PROPERTY = 18
+# Half of that property's limit, so that an exchange ends in time.
+_REKEY_PACKETS = 1 << 27
+_POLL_SECONDS = 0.1
+
+
+class Exchanges:
+    def __init__(self, connection: "Connection", outbox: Outbox) -> None:
+        self.running = False
+        self.progress_at = time.monotonic()
+        self._connection = connection
+        self._outbox = outbox
+        self._transport = transport = connection.transport
+        self._starting = threading.RLock()
+        self._finished = threading.Condition()
+        self._started = self._completed = 0
+        self._due_at = float("inf")
+        self._host_key: bytes | None = None
+        outbox.check_deadline = self.check_deadline
+        advise(transport, "_send_kex_init", self._start)
+        advise(transport, "_verify_key", self._verify_key)
+        transport.renegotiate_keys = self._renegotiate
+
+    def upkeep(self, now: float) -> None:
+        """The reader calls this after each message and on each tick."""
+        if self.running:
+            self.check_deadline()
+            return
+        transport = self._transport
+        packetizer = transport.packetizer
+        # Before the login sshd answers a KEXINIT with UNIMPLEMENTED.
+        if transport.authenticated and (
+            now >= self._due_at
+            or packetizer.need_rekey()
+            or packetizer._Packetizer__sent_bytes + packetizer._Packetizer__received_bytes
+            >= min(self._connection.settings.rekey_bytes, packetizer.REKEY_BYTES)
+            or packetizer._Packetizer__sent_packets + packetizer._Packetizer__received_packets
+            >= _REKEY_PACKETS
+        ):
+            transport._send_kex_init()
+
+    def check_deadline(self) -> None:
+        transport = self._transport
+        patience = (
+            transport.clear_to_send_timeout if transport.initial_kex_done else transport.handshake_timeout
+        )
+        if self.running and time.monotonic() - self.progress_at > patience:
+            raise PeerFault(f"Key-exchange timed out: the server did not go on within {patience} seconds")
+
+    def join(self) -> None:
+        """The server's KEXINIT has come. Ours must be on the wire before the two are compared."""
+        self._transport._send_kex_init()
+        self._outbox.send_at_once()
+
+    def finish(self) -> None:
+        if REKEY_PROPERTY not in self._connection.recorder.waived:
+            self._due_at = time.monotonic() + self._connection.settings.rekey_seconds
+        self._outbox.release()
+        with self._finished:
+            self._completed += 1
+            self.running = False
+            self._finished.notify_all()
+
+    def _start(self, proceed: Proceed) -> None:
+        # The reader and a caller may both decide on an exchange.
+        with self._starting:
+            if not self.running:
+                self.progress_at = time.monotonic()
+                self.running = True
+                self._started += 1
+                proceed()
+
+    def _renegotiate(self) -> None:
+        transport = self._transport
+        wanted = self._started + 1
+        while self._completed < wanted:
+            if not transport.active:
+                raise transport.get_exception() or SSHException("Negotiation failed.")
+            with self._starting:
+                if self._started < wanted:
+                    transport._send_kex_init()
+            with self._finished:
+                if self.running:
+                    self._finished.wait(_POLL_SECONDS)
+
+    def _verify_key(self, proceed: Proceed, host_key: bytes, signature: bytes) -> Any:
+        if self._host_key not in (None, host_key):
+            raise PeerFault("The server's host key changed during a rekey")
+        agreed = self._transport.host_key_type.removesuffix("-cert-v01@openssh.com")
+        used = StrictMessage(signature).get_text()
+        # The one certificate name that does not fix the hash.
+        if used != agreed and self._transport.host_key_type != "ssh-rsa-cert-v01@openssh.com":
+            raise PeerFault(
+                f"Signature verification ({agreed}) failed: the server signed with {excerpt(used)}"
+            )
+        self._host_key = host_key
+        return proceed(host_key, signature)

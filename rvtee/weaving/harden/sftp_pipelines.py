@@ -1,0 +1,140 @@
+"""SFTP reads and writes with several requests in flight. Results and errors are those of one at a time."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from paramiko import Message, SFTPError
+from paramiko.sftp import CMD_DATA, CMD_EXTENDED, CMD_EXTENDED_REPLY, CMD_READ, CMD_STATUS, CMD_WRITE, int64
+
+STOCK_REQUEST = 1 << 15
+# Whole stock requests, and with its header still within the 256 KiB that servers commonly take.
+LARGE_REQUEST = 7 * STOCK_REQUEST
+LIMITS = b"limits@openssh.com"
+_BYTES_IN_FLIGHT = 4 << 20
+_MOST_REQUESTS = 256
+_SMALLEST_REQUEST = 1 << 12
+
+
+def request_size(file: Any, amount: float, writing: bool) -> int:
+    """Larger than Paramiko's only where the server says that it may be, and it is worth asking."""
+    sftp = file.sftp
+    if file.MAX_REQUEST_SIZE != STOCK_REQUEST or amount < LARGE_REQUEST:
+        return int(file.MAX_REQUEST_SIZE)
+    if "_rvtee_limits" not in vars(sftp):
+        sftp._rvtee_limits = _ask_limits(sftp)
+    return int(sftp._rvtee_limits[writing])
+
+
+def _ask_limits(sftp: Any) -> list[int]:
+    limits = [0, 0]
+    if getattr(sftp, "_rvtee_states_limits", False):
+        replies = _Replies(sftp)
+        kind, reply = replies.take(replies.request(CMD_EXTENDED, LIMITS))
+        if kind == CMD_EXTENDED_REPLY:
+            _packet, *limits = (reply.get_int64() for _ in range(3))
+    return [min(limit, LARGE_REQUEST) or STOCK_REQUEST for limit in limits]
+
+
+class _Replies:
+    """Collects the replies to its own requests, whoever reads them off the channel."""
+
+    def __init__(self, sftp: Any) -> None:
+        self._sftp = sftp
+        self._arrived: dict[int, tuple[int, Message]] = {}
+
+    def request(self, *fields: Any) -> int:
+        return int(self._sftp._async_request(self, *fields))
+
+    def take(self, number: int) -> tuple[int, Message]:
+        while number not in self._arrived:
+            self._sftp._read_response()
+        return self._arrived.pop(number)
+
+    def _async_response(self, kind: int, reply: Message, number: int) -> None:
+        self._arrived[number] = (kind, reply)
+
+
+def read_stream(
+    file: Any, end: float, known_end: int = 0, most_requests: int | None = None
+) -> Iterator[bytes]:
+    """The file from its position to `end` or its own end.
+
+    Past `known_end` the pipeline deepens only as replies come back full, so that a small file, a device or a
+    server that reads strictly in sequence sees what it would see from Paramiko.
+    """
+    replies = _Replies(file.sftp)
+    pending: deque[tuple[int, int]] = deque()
+    start = offset = file._realpos
+    depth = 1
+    ceiling = LARGE_REQUEST
+    while True:
+        size = request_size(file, max(known_end - offset, file._realpos - start), writing=False)
+        size = min(size, ceiling) if size <= LARGE_REQUEST else size
+        most = min(most_requests or _MOST_REQUESTS, max(1, _BYTES_IN_FLIGHT // size))
+        while offset < end and len(pending) < (most if offset < known_end else min(depth, most)):
+            length = int(min(size, (known_end if offset < known_end else end) - offset))
+            pending.append((replies.request(CMD_READ, file.handle, int64(offset), length), length))
+            offset += length
+        if not pending:
+            return
+        number, length = pending.popleft()
+        kind, reply = replies.take(number)
+        data = reply.get_binary() if kind == CMD_DATA else b""
+        if len(data) != length:
+            # What was asked for beyond this point no longer follows on.
+            while pending:
+                replies.take(pending.popleft()[0])
+            if not data:
+                _raise_unless_end(file.sftp, kind, reply)
+                return
+            offset, depth = file._realpos + len(data), 1
+            ceiling = max(len(data), _SMALLEST_REQUEST)
+        elif file._realpos >= known_end:
+            depth += 1
+        file._realpos += len(data)
+        yield data
+
+
+def _raise_unless_end(sftp: Any, kind: int, reply: Message) -> None:
+    if kind == CMD_STATUS:
+        try:
+            sftp._convert_status(reply)
+        except EOFError:
+            return
+    if kind != CMD_DATA:
+        raise SFTPError("Expected data")
+
+
+class Writes:
+    """One file's unanswered writes. Paramiko overlooks the failure of a pipelined one."""
+
+    def __init__(self, sftp: Any) -> None:
+        self._sftp = sftp
+        self._replies = _Replies(sftp)
+        self._pending: deque[int] = deque()
+
+    def send(self, file: Any, data: memoryview) -> None:
+        size = request_size(file, len(data), writing=True)
+        most = min(_MOST_REQUESTS, max(1, _BYTES_IN_FLIGHT // size))
+        for start in range(0, len(data), size):
+            self.settle(leave=most - 1)
+            offset = int64(file._realpos + start)
+            self._pending.append(
+                self._replies.request(CMD_WRITE, file.handle, offset, data[start : start + size])
+            )
+
+    def settle(self, leave: int = 0) -> None:
+        """Raises the first failure, once no reply is left on the channel."""
+        failure = None
+        while len(self._pending) > (0 if failure else leave):
+            kind, reply = self._replies.take(self._pending[0])
+            self._pending.popleft()
+            try:
+                if kind != CMD_STATUS:
+                    raise SFTPError("Expected status")
+                self._sftp._convert_status(reply)
+            except (OSError, EOFError, SFTPError) as error:
+                failure = failure or error
+        if failure is not None:
+            raise failure

@@ -1,0 +1,108 @@
+"""A hardened channel behaves as Paramiko's does, less its faults."""
+
+import random
+import select
+import threading
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from paramiko.buffered_pipe import BufferedPipe, PipeTimeout
+
+from rvtee.weaving.harden.pipe import ChunkPipe
+from tests.support.evidence import violated
+
+
+@pytest.fixture
+def client(sshd):
+    with sshd.connect() as client:
+        yield client
+    assert not violated(client)
+
+
+def start(client, command, **options):
+    channel = client.get_transport().open_session(**options)
+    channel.exec_command(command)
+    return channel
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.lists(st.tuples(st.sampled_from(["feed", "feed", "read", "read", "empty"]), st.integers(1, 3000))))
+def test_pipe_gives_what_paramikos_gives(steps):
+    def play(pipe):
+        generator, event = random.Random(0), threading.Event()
+        pipe.set_event(event)
+        for action, size in steps:
+            try:
+                if action == "feed":
+                    pipe.feed(generator.randbytes(size))
+                else:
+                    yield pipe.read(size, 0.0) if action == "read" else pipe.empty()
+            except PipeTimeout:
+                yield "timeout"
+            yield len(pipe), pipe.read_ready(), event.is_set()
+
+    assert list(play(ChunkPipe())) == list(play(BufferedPipe()))
+
+
+def test_timeouts_and_select(client):
+    channel = start(client, "cat")
+    for timeout in (0.0, 0.05):
+        channel.settimeout(timeout)
+        with pytest.raises(TimeoutError):
+            channel.recv(1)
+    assert select.select([channel], [], [], 0)[0] == []
+    channel.send(b"ab")
+    assert select.select([channel], [], [], 10)[0] == [channel]
+    assert channel.recv(1) == b"a"
+    assert select.select([channel], [], [], 0)[0] == [channel]
+    assert channel.recv(5) == b"b"
+    assert select.select([channel], [], [], 0)[0] == []
+
+
+def test_send_times_out_on_a_full_window(client):
+    channel = start(client, "sleep 5")
+    channel.settimeout(0.2)
+    with pytest.raises(TimeoutError):
+        channel.sendall(bytes(10_000_000))
+
+
+def test_read_that_times_out_loses_nothing(client):
+    channel = start(client, "echo first; cat")
+    file = channel.makefile("rb")
+    channel.settimeout(0.5)
+    with pytest.raises(TimeoutError):
+        file.read()
+    channel.settimeout(None)
+    channel.sendall("second\n")
+    channel.shutdown_write()
+    assert (file.read(), file.tell()) == (b"first\nsecond\n", 13)
+
+
+def test_text_is_counted_in_characters_and_the_window_in_bytes(client):
+    text = rest = "€😀é" * 400_000
+    channel = start(client, "sleep 0.2; wc -c")
+    while rest:
+        rest = rest[channel.send(rest) :]
+    channel.shutdown_write()
+    assert int(channel.makefile().read()) == len(text.encode())
+
+
+def test_sendall_after_our_eof_raises_where_paramiko_spins(client):
+    channel = start(client, "sleep 5")
+    channel.shutdown_write()
+    with pytest.raises(OSError, match="closed"):
+        channel.sendall(b"late")
+
+
+def test_closing_the_client_is_a_clean_end_for_a_waiting_reader(client):
+    channel = start(client, "cat")
+    threading.Timer(0.1, client.close).start()
+    assert channel.recv(1) == b""
+    assert channel.recv_exit_status() == -1
+
+
+@pytest.mark.parametrize(("window", "packet"), [(1 << 15, 1 << 12), ((1 << 31) - 1, 1 << 30)])
+def test_a_programs_own_window_and_packet_sizes(client, window, packet):
+    channel = start(client, "head -c 5000000 /dev/zero", window_size=window, max_packet_size=packet)
+    assert channel.makefile("rb").read() == bytes(5_000_000)

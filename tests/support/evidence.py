@@ -1,0 +1,40 @@
+"""Looks at what rvtee recorded."""
+
+import json
+import os
+from pathlib import Path
+
+import rvtee
+from rvtee.monitors.trace import replay
+from rvtee.properties import CATALOGUE
+
+
+def output(client, command):
+    return client.exec_command(command)[1].read()
+
+
+def violated(subject):
+    """The violated properties of a client, a transport or a list of verdicts."""
+    verdicts = subject if isinstance(subject, list | tuple) else rvtee.verdicts(subject)
+    return {verdict.property for verdict in verdicts if verdict.verdict == "violated"}
+
+
+def traces():
+    return sorted(Path(os.environ["HOME"], ".local/state/rvtee/traces").glob("*.jsonl"))
+
+
+def only_trace():
+    (path,) = traces()
+    return path
+
+
+def events(path=None):
+    return [json.loads(line) for line in (path or only_trace()).read_text().splitlines()[1:]]
+
+
+def watches(what, path=None):
+    return [event["watch"] for event in events(path) if event["what"] == what]
+
+
+def replayed(path=None):
+    return replay(path or only_trace(), CATALOGUE)
