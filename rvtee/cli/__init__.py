@@ -6,8 +6,11 @@ import click
 
 # name: "module:attribute" of a click command
 COMMANDS = {
+    "demo": "rvtee.cli.demo:demo",
+    "run": "rvtee.cli.run:run",
     "check": "rvtee.cli.check:check",
     "explain": "rvtee.cli.explain:explain",
+    "doctor": "rvtee.cli.doctor:doctor",
 }
 
 

@@ -1,0 +1,1 @@
+"""Turns rvtee on for a command and the Python processes under it."""
