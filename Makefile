@@ -6,12 +6,14 @@ C_SOURCES := $(shell find firmware secube_wrapper tests -name '*.[ch]' -o -name 
 
 # Debian's names. .ci/packages installs those that are missing, or names them on other systems.
 BUILD_PACKAGES := build-essential cmake pkg-config libssl-dev libseccomp-dev
-TEST_PACKAGES := openssh-server openssh-client chromium
+TEST_PACKAGES := openssh-server openssh-client chromium dropbear-bin tinysshd libnss-wrapper
+EXPERIMENT_PACKAGES := openssh-server openssh-client nginx-light docker.io busybox-static
+EXPERIMENT_SIZE ?= full
 LINT_PACKAGES := clang-format
 FUZZ_PACKAGES := clang libclang-rt-dev
 FUZZ_SECONDS ?= 20
 
-.PHONY: native-test sanitize fuzz demo test lint venv clean
+.PHONY: native-test sanitize fuzz demo test experiments lint venv clean
 
 demo: $(VENV)/.rvtee
 	$(BIN)/rvtee demo
@@ -19,6 +21,10 @@ demo: $(VENV)/.rvtee
 test: venv native-test
 	@.ci/packages $(TEST_PACKAGES)
 	$(BIN)/pytest -n 2 $(ARGS)
+
+experiments: venv
+	@.ci/packages $(EXPERIMENT_PACKAGES)
+	EXPERIMENT_SIZE=$(EXPERIMENT_SIZE) $(BIN)/pytest -q -rs -s --timeout=3600 experiments $(ARGS)
 
 lint: venv
 	@.ci/packages $(LINT_PACKAGES)
@@ -61,7 +67,7 @@ $(VENV)/.rvtee: pyproject.toml $(NATIVE) | $(BIN)/pip
 	@touch $@
 
 $(VENV)/.tools: pyproject.toml | $(VENV)/.rvtee
-	$(INSTALL) '.[test,lint]'
+	$(INSTALL) '.[test,lint,experiments]'
 	@touch $@
 
 clean:

@@ -1,0 +1,79 @@
+import json
+import os
+import platform
+import subprocess
+import tempfile
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from rich.console import Console
+from rich.progress import Progress
+
+from experiments import report
+from experiments.harness import FULL, ROOT, Bench
+from tests.support.fixtures import *  # noqa: F403
+from tests.support.services import docker_engine, furnish_home, nginx
+from tests.support.sshd import Sshd
+
+
+def _machine():
+    cpu = next(
+        line for line in Path("/proc/cpuinfo").read_text().splitlines() if ":" in line and "name" in line
+    )
+    return {
+        "cpu": f"{os.cpu_count()} cores of {cpu.partition(':')[2].strip()}",
+        "python": platform.python_version(),
+        "openssh": subprocess.run(["ssh", "-V"], capture_output=True, text=True).stderr.split()[0],
+        **{name: metadata.version(name) for name in ("paramiko", "asyncssh")},
+    }
+
+
+@pytest.fixture(scope="session")
+def results(tmp_path_factory, request):
+    gathered = {"machine": _machine()}
+    yield gathered
+    folder = ROOT / "experiments/results" if FULL else tmp_path_factory.mktemp("results")
+    folder.mkdir(exist_ok=True)
+    (folder / "raw.json").write_text(json.dumps(gathered, indent=1))
+    report.write(gathered, folder)
+
+
+@pytest.fixture(scope="session")
+def advance(request):
+    total = sum("bench" in item.fixturenames for item in request.session.items)
+    # It is drawn between rounds only, so that it takes nothing from them.
+    with Progress(console=Console(stderr=True), auto_refresh=False, transient=True) as progress:
+        task = progress.add_task("", total=total)
+        yield lambda label, share: progress.update(task, description=label, advance=share, refresh=True)
+
+
+@pytest.fixture(scope="session")
+def folder():
+    """Files live in memory, so that no disk is measured."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as name:
+        yield Path(name)
+
+
+@pytest.fixture(scope="session")
+def engine():
+    with docker_engine() as engine:
+        yield engine
+
+
+@pytest.fixture
+def bench(request, folder, results, advance, tmp_path, tmp_path_factory):
+    config = []
+    if "engine" in request.fixturenames:
+        config.append(f"SetEnv DOCKER_HOST={request.getfixturevalue('engine').url}")
+    with Sshd(tmp_path / "sshd", *config) as sshd, nginx(tmp_path, folder) as http_port:
+        furnish_home(tmp_path / "home", sshd)
+        site = {
+            "login": sshd.login,
+            "host_key": str(sshd.host_keys[0]),
+            "ssh": sshd.ssh_command("Ciphers=aes128-gcm@openssh.com", "KexAlgorithms=curve25519-sha256"),
+            "home": str(tmp_path / "home"),
+            "folder": str(folder),
+            "http_port": http_port,
+        }
+        yield Bench(site, lambda: tmp_path_factory.mktemp("traces"), results, advance)

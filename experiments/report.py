@@ -1,0 +1,209 @@
+"""Tables and plots from raw results: `python -m experiments.report RAW.json` renews docs/performance.md."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+EXPERIMENTS = {
+    "command": "A: command execution",
+    "scp": "B: scp",
+    "logs": "C: Docker logs",
+    "http": "D: HTTP through sshtunnel",
+}
+BULK = {
+    "down": "channel, down",
+    "up": "channel, up",
+    "get": "SFTP get",
+    "put": "SFTP put",
+    "read": "`SFTPFile.read()`",
+    "down_32k": "channel, down, 32 KB a call",
+    "up_32k": "channel, up, 32 KB a call",
+}
+CONFIGURATIONS = ["stock", "tuned stock", "monitors only", "device only", "both"]
+PEERS = ["stock", "tuned stock", "asyncssh", "OpenSSH", "both"]
+# Milliseconds without and with their whole system, from Curmi, Colombo and Vella.
+PAPER = {
+    ("command", "128 B"): (6.9, 60.2),
+    ("command", "1 KB"): (7.3, 59.6),
+    ("command", "500 KB"): (23.3, 1169),
+    ("command", "1 MB"): "deadlock",
+    ("scp", "128 B"): (12.2, 108),
+    ("scp", "1 KB"): (33.0, 95.2),
+    ("scp", "1 MB"): (13.3, 2426),
+    ("logs", "128 B"): (5.0, 34.0),
+    ("logs", "1 KB"): (5.1, 36.3),
+    ("logs", "1 MB"): (33.9, 2485),
+    ("logs", "1 GB"): "failed",
+    ("http", "32 KB"): (708, 1839),
+    ("http", "1.73 MB"): (1127, 2312),
+    ("http", "18.2 MB"): "failed",
+}
+MARKERS = re.compile(r"(<!-- figures -->\n).*(<!-- end of figures -->)", re.DOTALL)
+
+
+def size_name(size):
+    shift, unit = next(
+        (s, u) for s, u in ((30, "GB"), (20, "MB"), (10, "KB"), (0, "B")) if size >> s or not s
+    )
+    return f"{size / (1 << shift):.3g} {unit}"
+
+
+def ms(seconds):
+    return f"{seconds * 1000:.3g}" if seconds < 0.1 else f"{seconds * 1000:.0f}"
+
+
+def table(title, header, rows):
+    lines = ["| " + " | ".join(map(str, row)) + " |" for row in (header, ["---"] * len(header), *rows)]
+    return "\n".join([f"### {title}", "", *lines, ""]) if rows else ""
+
+
+def by_size(results, work):
+    found = {}
+    for run in results.get("runs", []):
+        if run["work"] == work:
+            found.setdefault(run["size"], {})[run["configuration"]] = run
+    return found
+
+
+def only_size(results, work):
+    return next(iter(by_size(results, work).values()), {})
+
+
+def ratio(runs, one, other):
+    return runs[one]["median"] / runs[other]["median"]
+
+
+def experiment_table(results, work):
+    rows = []
+    for size, runs in by_size(results, work).items():
+        paper = PAPER.get((work, size_name(size)), "")
+        stock, both = runs["stock"], runs["both"]
+        rows.append(
+            [
+                size_name(size),
+                *(f"{ms(runs[name]['median'])} ({ms(runs[name]['spread'])})" for name in CONFIGURATIONS),
+                f"{ratio(runs, 'both', 'stock'):.2f}",
+                paper if isinstance(paper, str) else f"{paper[1] / paper[0]:.1f}",
+                f"{ms(stock['cpu'])} / {ms(both['cpu'])}",
+                f"{stock['client_mb']:.0f} / {both['client_mb']:.0f} + {both['device_mb']:.0f}",
+                ms(both["check"]),
+            ]
+        )
+    costs = ["CPU: stock / both", "MB: stock / both + device", "Offline check"]
+    return table(EXPERIMENTS[work], ["Size", *CONFIGURATIONS, "both ÷ stock", "The paper's", *costs], rows)
+
+
+def bulk_table(results):
+    def rate(run):
+        return (
+            f"{run['size'] / run['median'] / (1 << 20):.0f} ({run['spread'] / run['median']:.0%})"
+            if run
+            else ""
+        )
+
+    rows = [
+        [label, *(rate(runs.get(name)) for name in PEERS)]
+        for work, label in BULK.items()
+        if (runs := only_size(results, work))
+    ]
+    return table("Bulk transfers, MB/s", ["Work", *PEERS], rows)
+
+
+def targets(results):
+    """Each as its name, the figure reached, and the least and most that it may be."""
+    for work, title in EXPERIMENTS.items():
+        if sizes := by_size(results, work).values():
+            for other, most in (("stock", 1), ("tuned stock", 1.25)):
+                worst = max(ratio(runs, "both", other) for runs in sizes)
+                yield f"{title[0]}, worst size: time ÷ {other}'s", worst, None, most
+    for work in ("down", "up", "get", "put"):
+        if runs := only_size(results, work):
+            for other, least in (("stock", 2), ("asyncssh", 1)):
+                yield f"{BULK[work]}: rate ÷ {other}'s", ratio(runs, other, "both"), least, None
+    if (read := only_size(results, "read")) and (get := only_size(results, "get")):
+        yield f"{BULK['read']}: rate ÷ get's", get["both"]["median"] / read["both"]["median"], 0.5, None
+    for work, cost in results.get("monitor_cost", {}).items():
+        yield f"Monitors and trace, % of the rate: {BULK[work]}", 100 * cost, None, 5
+    for label, seconds in results.get("start", {}).items():
+        yield f"{label}, ms", 1000 * seconds, None, 30
+    if memory := results.get("memory"):
+        one, many = memory["one"], memory["many"]
+        yield "Client memory ÷ stock's, one connection", one["both"][0] / one["stock"][0], None, 1.1
+        label = f"Client and device memory ÷ stock's, {many['connections']} connections"
+        yield label, sum(many["both"]) / many["stock"][0], None, 2
+    if tenfold := results.get("tenfold"):
+        yield "Ten times the bytes: time", tenfold["time"], None, 11
+        yield "Ten times the bytes: memory", tenfold["memory"], None, 1.05
+
+
+def targets_table(results):
+    rows = [
+        [
+            name,
+            f"{value:.2f}",
+            f"at least {least}" if most is None else f"at most {most}",
+            "yes" if (value >= least if most is None else value <= most) else "**no**",
+        ]
+        for name, value, least, most in targets(results)
+    ]
+    return table("Targets", ["Measure", "Reached", "Target", "Met"], rows)
+
+
+def other_tables(results):
+    trips = [
+        [
+            f"{row['packets']} of {size_name(row['size'])}",
+            *(f"{row[k] / 1000:.1f}" for k in ("link", "computation")),
+        ]
+        for row in results.get("trips", [])
+    ]
+    rest = [
+        [f"Connect and close, {name}", ms(run["median"])]
+        for name, run in only_size(results, "connect").items()
+    ]
+    if logs := results.get("ten_logs_of_1_gb"):
+        rest.append(["Ten logs of 1 GB on one connection, both", ms(sum(logs))])
+    return [
+        table("One trip to the device, µs", ["Packets sealed", "Link", "Computation"], trips),
+        table("Other times, ms", ["Work", "Time"], rest),
+    ]
+
+
+def markdown(results):
+    machine = ", ".join(
+        value if key in ("cpu", "openssh") else f"{key} {value}" for key, value in results["machine"].items()
+    )
+    tables = [
+        targets_table(results),
+        bulk_table(results),
+        *(experiment_table(results, w) for w in EXPERIMENTS),
+    ]
+    return "\n".join([f"Measured on {machine}.\n", *filter(None, [*tables, *other_tables(results)])])
+
+
+def plot(results, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 7), layout="constrained")
+    for axes, (work, title) in zip(figure.subplots(2, 2).flat, EXPERIMENTS.items(), strict=True):
+        sizes = by_size(results, work)
+        for name in CONFIGURATIONS if sizes else ():
+            medians = [runs[name]["median"] * 1000 for runs in sizes.values()]
+            axes.plot([size_name(size) for size in sizes], medians, marker="o", label=name)
+        axes.set(title=title, ylabel="ms an operation", yscale="log")
+        if sizes:
+            axes.legend()
+    figure.savefig(path, dpi=80)
+
+
+def write(results, folder):
+    (folder / "tables.md").write_text(markdown(results))
+    plot(results, folder / "experiments.png")
+
+
+if __name__ == "__main__":
+    raw = json.loads(Path(sys.argv[1]).read_text())
+    page = Path(__file__).parents[1] / "docs/performance.md"
+    page.write_text(MARKERS.sub(lambda found: found[1] + markdown(raw) + found[2], page.read_text()))
+    plot(raw, page.with_name("experiments.png"))

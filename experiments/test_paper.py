@@ -1,0 +1,46 @@
+"""The RV-TEE paper's experiments A to D, at its sizes."""
+
+import pytest
+
+from experiments import content
+from experiments.harness import FULL
+
+KB, MB, GB = 1 << 10, 1 << 20, 1 << 30
+CONFIGURATIONS = ["stock", "tuned stock", "monitors only", "device only", "both"]
+SMALL = [128, 256, 512, KB]
+
+
+def sizes(*full):
+    return pytest.mark.parametrize("size", full if FULL else [100 * KB])
+
+
+def compare(bench, work, size):
+    rounds, repeats = (10, 4) if FULL else (2, 1)
+    bench.compare(work, size, CONFIGURATIONS, *((2, 1) if size >= GB else (rounds, repeats)))
+
+
+@sizes(*SMALL, 10 * KB, 100 * KB, 500 * KB, MB)
+def test_a_command(bench, size):
+    compare(bench, "command", size)
+
+
+@sizes(*SMALL, 10 * KB, 500 * KB, MB)
+def test_b_scp(bench, size):
+    compare(bench, "scp", size)
+
+
+@sizes(*SMALL, 100 * KB, 500 * KB, MB, GB)
+def test_c_docker_logs(bench, engine, folder, size):
+    content.write(folder / "log", size)
+    container = engine.run("cat", "/log", name=f"log-{size}", volumes=[f"{folder}/log:/log:ro"])
+    (folder / "log").unlink()
+    compare(bench, "logs", size)
+    if size == GB:
+        with bench.workers(["both"], 0) as workers:
+            bench.results["ten_logs_of_1_gb"] = workers["both"].do("logs", size, 10)
+    container.remove()
+
+
+@sizes(32 * KB, 352 * KB, 928 * KB, *(int(megabytes * MB) for megabytes in (1.73, 1.88, 5.41, 18.2)))
+def test_d_http_through_a_tunnel(bench, size):
+    compare(bench, "http", size)

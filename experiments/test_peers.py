@@ -1,0 +1,117 @@
+"""Bulk transfers beside other clients, and what each part of rvtee costs."""
+
+import statistics
+import subprocess
+import sys
+import time
+
+import pytest
+
+from experiments import content
+from experiments.harness import FULL
+
+BULK = (256 if FULL else 2) << 20
+ROUNDS = 7 if FULL else 2
+PARAMIKOS = ["stock", "tuned stock", "both"]
+
+
+@pytest.mark.parametrize("work", ["down", "up", "get", "put"])
+def test_bulk(bench, work):
+    bench.compare(work, BULK, [*PARAMIKOS, "asyncssh", "OpenSSH"], ROUNDS)
+
+
+@pytest.mark.parametrize("work", ["down_32k", "up_32k"])
+def test_bulk_in_small_calls(bench, work):
+    bench.compare(work, BULK, PARAMIKOS, ROUNDS)
+
+
+def test_whole_file_read(bench):
+    # Stock Paramiko would take minutes.
+    bench.compare("read", BULK, ["both"], ROUNDS)
+
+
+def test_connect(bench):
+    bench.compare("connect", 0, PARAMIKOS, ROUNDS, 3)
+
+
+def ratio_in_pairs(workers, jobs, pairs):
+    """The median over pairs of back-to-back jobs, which cancels the machine's drift."""
+    ratios = []
+    for number in range(pairs):
+        order = (0, 1) if number % 2 else (1, 0)
+        seconds = {side: workers[side].do(*jobs[side])[0] for side in order}
+        ratios.append(seconds[0] / seconds[1])
+    return statistics.median(ratios[1:])
+
+
+@pytest.mark.parametrize("work", ["down", "up"])
+def test_cost_of_monitors_and_trace(bench, work):
+    with bench.workers(["both", "device only"], BULK) as workers:
+        ratio = ratio_in_pairs(list(workers.values()), [(work, BULK)] * 2, 4 * ROUNDS)
+    bench.results.setdefault("monitor_cost", {})[work] = 1 - 1 / ratio
+    bench.advance("monitors", 1)
+
+
+def test_ten_times_the_bytes(bench, folder):
+    small = BULK // 4
+    content.write(folder / str(small), small)
+    with bench.workers(["both"], 10 * small) as workers:
+        worker = workers["both"]
+        memory = [sum(worker.peak_memory("down", size, 3)) for size in (small, 10 * small)]
+        ratio = ratio_in_pairs([worker] * 2, [("down", 10 * small), ("down", small)], ROUNDS)
+    (folder / str(small)).unlink()
+    bench.results["tenfold"] = {"time": ratio, "memory": memory[1] / memory[0]}
+    bench.advance("scaling", 1)
+
+
+def test_memory_of_open_connections(bench):
+    with bench.workers(["stock", "both"], 1024) as workers:
+        for label, count in [("one", 1), ("many", 200 if FULL else 5)]:
+            memory = {name: worker.peak_memory("hold", count) for name, worker in workers.items()}
+            bench.results.setdefault("memory", {})[label] = {"connections": count, **memory}
+    bench.advance("memory", 1)
+
+
+STARTS = {
+    "import rvtee": ("", "import rvtee"),
+    "import rvtee after Paramiko": ("import paramiko", "import rvtee"),
+    "device start": ("import rvtee, paramiko", "from rvtee import devices; devices.get('soft')"),
+}
+
+
+def test_start_up(results):
+    def seconds(before, timed):
+        source = (
+            f"import time\n{before}\nstart = time.perf_counter()\n{timed}\nprint(time.perf_counter() - start)"
+        )
+        return float(
+            subprocess.run([sys.executable, "-P", "-c", source], capture_output=True, check=True).stdout
+        )
+
+    results["start"] = {
+        label: statistics.median(seconds(*steps) for _ in range(ROUNDS)) for label, steps in STARTS.items()
+    }
+
+
+@pytest.mark.parametrize(("packets", "size"), [(1, 50), (1, 1 << 15), (8, 1 << 15)])
+def test_link_against_computation(sshd, results, packets, size):
+    import rvtee  # noqa: F401
+
+    trips = 5000 if FULL else 50
+    with sshd.connect() as client:
+        # These packets are sealed and never sent, so the connection is of no further use.
+        packetizer = client.get_transport().packetizer
+        payloads = [b"\x02" + bytes(size - 1)] * packets
+        busy, start = packetizer.device.busy_ns(), time.perf_counter_ns()
+        for _ in range(trips):
+            wire, _ = packetizer.slot.seal(payloads)
+        total, computing = time.perf_counter_ns() - start, packetizer.device.busy_ns() - busy
+    assert len(wire) > packets * size
+    assert 0 < computing < total
+    row = {
+        "packets": packets,
+        "size": size,
+        "link": (total - computing) / trips,
+        "computation": computing / trips,
+    }
+    results.setdefault("trips", []).append(row)

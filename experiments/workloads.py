@@ -1,0 +1,264 @@
+"""What each client does. A method performs one operation, checks its content and returns its seconds."""
+
+import asyncio
+import contextlib
+import functools
+import http.client
+import os
+import socket
+import subprocess
+import time
+
+from experiments import content
+
+CALL_BYTES = 1 << 19
+
+
+class Client:
+    def __init__(self, site):
+        self.site = site
+        self.login = site["login"]
+        self.copy = f"{site['folder']}/copy-{os.getpid()}"
+
+    def source(self, size):
+        return f"{self.site['folder']}/{size}"
+
+    def timed(self, action):
+        start = time.perf_counter()
+        action()
+        return time.perf_counter() - start
+
+    def timed_copy(self, size, action):
+        seconds = self.timed(action)
+        content.check_file(self.copy, size)
+        os.unlink(self.copy)
+        return seconds
+
+
+class ParamikoClient(Client):
+    def __init__(self, site, tuned=False):
+        import paramiko
+
+        super().__init__(site)
+        self.paramiko = paramiko
+        self.key = paramiko.Ed25519Key(filename=self.login["key_filename"])
+        self.held = []
+        if tuned:
+            self._tune()
+
+    def _tune(self):
+        transport = self.paramiko.Transport
+        start_client = transport.start_client
+
+        def without_delay(self, *args, **kwargs):
+            self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return start_client(self, *args, **kwargs)
+
+        transport.start_client = without_delay
+        transport._preferred_ciphers = ("aes128-gcm@openssh.com",)
+
+    def _connect(self):
+        client = self.paramiko.SSHClient()
+        client.load_system_host_keys()
+        client.connect(**{**self.login, "key_filename": None, "pkey": self.key})
+        return client
+
+    @functools.cached_property
+    def ssh(self):
+        return self._connect()
+
+    @functools.cached_property
+    def sftp(self):
+        return self.ssh.open_sftp()
+
+    @functools.cached_property
+    def docker(self):
+        import docker
+
+        url = "ssh://{username}@{hostname}:{port}".format(**self.login)
+        return docker.DockerClient(url, version="1.41", timeout=600)
+
+    @functools.cached_property
+    def tunnel(self):
+        import sshtunnel
+
+        tunnel = sshtunnel.SSHTunnelForwarder(
+            (self.login["hostname"], self.login["port"]),
+            ssh_username=self.login["username"],
+            ssh_pkey=self.key,
+            ssh_host_key=self.paramiko.Ed25519Key(filename=self.site["host_key"]),
+            ssh_config_file=None,
+            allow_agent=False,
+            host_pkey_directories=[],
+            remote_bind_address=("127.0.0.1", self.site["http_port"]),
+            local_bind_address=("127.0.0.1", 0),
+        )
+        tunnel.daemon_forward_servers = True
+        tunnel.start()
+        return tunnel
+
+    def _start(self, command):
+        channel = self.ssh.get_transport().open_session()
+        channel.exec_command(command)
+        return channel
+
+    def connect(self, _):
+        return self.timed(lambda: self._connect().close())
+
+    def hold(self, count):
+        """Keeps this many connections open, each having run a command."""
+        while len(self.held) < count:
+            self.held.append(self._connect())
+            content.check([self.held[-1].exec_command(f"cat {self.source(1024)}")[1].read()], 1024)
+        return 0
+
+    def command(self, size):
+        def cat():
+            stdout = self.ssh.exec_command(f"cat {self.source(size)}")[1]
+            content.check([stdout.read()], size)
+            assert stdout.channel.recv_exit_status() == 0
+
+        return self.timed(cat)
+
+    def scp(self, size):
+        import scp
+
+        def put():
+            with scp.SCPClient(self.ssh.get_transport()) as client:
+                client.put(self.source(size), self.copy)
+
+        return self.timed_copy(size, put)
+
+    def logs(self, size):
+        api = self.docker.api
+        name = f"log-{size}"
+        # The SDK takes quadratic time to split a log that it has fetched whole.
+        if size > 1 << 20:
+            return self.timed(lambda: content.check(api.logs(name, stream=True, follow=False), size))
+        return self.timed(lambda: content.check([api.logs(name)], size))
+
+    def http(self, size):
+        def get():
+            with contextlib.closing(
+                http.client.HTTPConnection(*self.tunnel.local_bind_address)
+            ) as connection:
+                connection.request("GET", f"/{size}")
+                response = connection.getresponse()
+                content.check(iter(lambda: response.read(CALL_BYTES), b""), size)
+
+        return self.timed(get)
+
+    def down(self, size, call=CALL_BYTES):
+        def receive():
+            with self._start(f"cat {self.source(size)}") as channel:
+                content.check(iter(lambda: channel.recv(call), b""), size)
+
+        return self.timed(receive)
+
+    def up(self, size, call=CALL_BYTES):
+        def send():
+            with self._start(f"cat > {self.copy}") as channel:
+                for block in content.blocks(size, call):
+                    channel.sendall(block)
+                channel.shutdown_write()
+                assert channel.recv_exit_status() == 0
+
+        return self.timed_copy(size, send)
+
+    down_32k = functools.partialmethod(down, call=1 << 15)
+    up_32k = functools.partialmethod(up, call=1 << 15)
+
+    def get(self, size):
+        return self.timed_copy(size, lambda: self.sftp.get(self.source(size), self.copy))
+
+    def put(self, size):
+        return self.timed_copy(size, lambda: self.sftp.put(self.source(size), self.copy))
+
+    def read(self, size):
+        whole = []
+        with self.sftp.open(self.source(size), "rb") as file:
+            seconds = self.timed(lambda: whole.append(file.read()))
+        content.check(whole, size)
+        return seconds
+
+
+class AsyncsshClient(Client):
+    def __init__(self, site):
+        import asyncssh
+
+        super().__init__(site)
+        self.run = asyncio.new_event_loop().run_until_complete
+        login = self.login
+
+        async def connect():
+            self.ssh = await asyncssh.connect(
+                login["hostname"],
+                login["port"],
+                username=login["username"],
+                client_keys=[login["key_filename"]],
+                encryption_algs=["aes128-gcm@openssh.com"],
+                compression_algs=["none"],
+                agent_path=None,
+                config=None,
+            )
+            self.sftp = await self.ssh.start_sftp_client()
+
+        self.run(connect())
+
+    def down(self, size):
+        async def receive():
+            checker = content.Checker()
+            async with self.ssh.create_process(f"cat {self.source(size)}", encoding=None) as process:
+                while chunk := await process.stdout.read(CALL_BYTES):
+                    checker.take(chunk)
+            checker.finish(size)
+
+        return self.timed(lambda: self.run(receive()))
+
+    def up(self, size):
+        async def send():
+            async with self.ssh.create_process(f"cat > {self.copy}", encoding=None) as process:
+                for block in content.blocks(size, CALL_BYTES):
+                    process.stdin.write(block)
+                    await process.stdin.drain()
+                process.stdin.write_eof()
+                await process.wait(check=True)
+
+        return self.timed_copy(size, lambda: self.run(send()))
+
+    def get(self, size):
+        return self.timed_copy(size, lambda: self.run(self.sftp.get(self.source(size), self.copy)))
+
+    def put(self, size):
+        return self.timed_copy(size, lambda: self.run(self.sftp.put(self.source(size), self.copy)))
+
+
+class OpensshClient(Client):
+    """Each operation includes its own connection, as that is how these programs are used."""
+
+    def _ssh(self, command, **streams):
+        return subprocess.Popen([*self.site["ssh"], command], bufsize=0, **streams)
+
+    def _sftp(self, batch):
+        *options, _, port, target = self.site["ssh"][1:]
+        command = ["sftp", "-q", *options, "-P", port, "-b", "-", target]
+        subprocess.run(command, input=batch.encode(), stdout=subprocess.DEVNULL, check=True)
+
+    def down(self, size):
+        def receive():
+            with self._ssh(
+                f"cat {self.source(size)}", stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+            ) as ssh:
+                content.check(iter(lambda: ssh.stdout.read(CALL_BYTES), b""), size)
+
+        return self.timed(receive)
+
+    def up(self, size):
+        with open(self.source(size), "rb") as file:
+            return self.timed_copy(size, lambda: self._ssh(f"cat > {self.copy}", stdin=file).wait())
+
+    def get(self, size):
+        return self.timed_copy(size, lambda: self._sftp(f"get {self.source(size)} {self.copy}"))
+
+    def put(self, size):
+        return self.timed_copy(size, lambda: self._sftp(f"put {self.source(size)} {self.copy}"))
