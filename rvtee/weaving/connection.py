@@ -15,7 +15,7 @@ from rvtee.monitors.fact import Fact
 from rvtee.properties import events
 from rvtee.settings import Settings
 from rvtee.weaving import lifecycle
-from rvtee.weaving.errors import PropertyViolation
+from rvtee.weaving.errors import PeerFault, PropertyViolation
 from rvtee.weaving.loom import Proceed, advise
 from rvtee.weaving.negotiation import Negotiation
 from rvtee.weaving.watch.host_identity import HostIdentity
@@ -55,13 +55,19 @@ class Connection:
     def check(self, fact: Fact, bulk: bool = False) -> None:
         """States a fact. It raises unless the connection may go on, so call it before acting."""
         try:
-            # After a failure only our DISCONNECT may still go out.
-            going_on = self.failure is None or (isinstance(fact, events.Send) and fact.msg == MSG_DISCONNECT)
-            if going_on and self.recorder.record(fact, bulk):
+            if (self.failure is None or self._may_follow_failure(fact)) and self.recorder.record(fact, bulk):
                 return
         except Breach as breach:
             self.fail(_as_error(breach))
         raise self.error() or EOFError()
+
+    def _may_follow_failure(self, fact: Fact) -> bool:
+        # Only our DISCONNECT, and a batch that was being sealed as the peer's fault came in. That batch has
+        # used up its sequence numbers, so without it the DISCONNECT could not be opened.
+        in_flight = (
+            self.outbox is not None and self.outbox.is_writer() and isinstance(self.failure, PeerFault)
+        )
+        return in_flight or (isinstance(fact, events.Send) and fact.msg == MSG_DISCONNECT)
 
     def note(self, fact: Fact) -> None:
         """States a fact where raising would do harm. The next send or read raises instead."""
@@ -136,6 +142,9 @@ class Connection:
     def _stop_thread(self, proceed: Proceed) -> None:
         if self.outbox is not None:
             self.outbox.finish()
+        # Paramiko's own reader wakes the program before it has finished dying, and the program then closes.
+        if not isinstance(crash := self.transport.saved_exception, SSHException | EOFError | OSError | None):
+            self.finish(crash)
         self.closed_by_program = True
         if self.settings.harden:
             self.transport.active = False

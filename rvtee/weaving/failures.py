@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from paramiko import Channel, SFTPFile, SSHException
+from paramiko import AuthenticationException, Channel, SFTPFile, SSHException
 from paramiko.common import MSG_CHANNEL_CLOSE, MSG_CHANNEL_EOF, MSG_CHANNEL_WINDOW_ADJUST
 
 from rvtee.weaving.errors import CallbackFailed
@@ -87,10 +87,22 @@ def attach(connection: "Connection") -> None:
         raise_failure(connection)
         return proceed(*args, **kwargs)
 
+    def authenticate(proceed: Proceed, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return unless_failed(proceed, *args, **kwargs)
+        except AuthenticationException as error:
+            # Paramiko puts this in place of any EOFError, and so loses the server's reason for leaving.
+            if isinstance(connection.failure, EOFError) and type(error) is AuthenticationException:
+                raise AuthenticationException(f"{error}: {connection.failure}") from connection.failure
+            raise
+
     def send_user_message(proceed: Proceed, message: Any) -> None:
         try:
             if connection.failure is None:
                 proceed(message)
+                # An outbox raises unless the message left, and good output may be waiting for the caller.
+                if connection.outbox is not None:
+                    return
         except (SSHException, EOFError):
             if connection.failure is None:
                 raise
@@ -103,4 +115,4 @@ def attach(connection: "Connection") -> None:
         advise(transport, name, unless_failed)
     # SSHClient tries its next key after any error, and would end on "No existing session".
     for name in ("auth_none", "auth_password", "auth_publickey", "auth_interactive"):
-        advise(transport, name, unless_failed)
+        advise(transport, name, authenticate)

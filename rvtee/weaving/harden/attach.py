@@ -4,7 +4,7 @@ import contextlib
 import socket
 from typing import TYPE_CHECKING
 
-from rvtee.weaving.harden import algorithms, identification
+from rvtee.weaving.harden import algorithms, identification, service
 from rvtee.weaving.harden.admission import Admission
 from rvtee.weaving.harden.exchanges import Exchanges
 from rvtee.weaving.harden.ledger import Ledger
@@ -24,6 +24,7 @@ def attach(connection: "Connection") -> None:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     algorithms.attach(connection)
     identification.attach(connection)
+    service.attach(connection)
     ledger = Ledger()
     outbox = connection.outbox = Outbox(connection, ledger)
     exchanges = Exchanges(connection, outbox)

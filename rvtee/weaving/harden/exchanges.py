@@ -103,11 +103,20 @@ class Exchanges:
         if self._host_key not in (None, host_key):
             raise PeerFault("The server's host key changed during a rekey")
         agreed = self._transport.host_key_type.removesuffix("-cert-v01@openssh.com")
-        used = StrictMessage(signature).get_text()
+        fields = StrictMessage(signature)
+        try:
+            used, _ = fields.get_text(), fields.get_binary()
+        except PeerFault:
+            raise PeerFault(f"Signature verification ({agreed}) failed: the signature is truncated") from None
+        if fields.get_remainder():
+            raise PeerFault(f"Signature verification ({agreed}) failed: bytes follow the signature")
         # The one certificate name that does not fix the hash.
         if used != agreed and self._transport.host_key_type != "ssh-rsa-cert-v01@openssh.com":
             raise PeerFault(
                 f"Signature verification ({agreed}) failed: the server signed with {excerpt(used)}"
             )
         self._host_key = host_key
-        return proceed(host_key, signature)
+        try:
+            return proceed(host_key, signature)
+        except ValueError as error:
+            raise PeerFault(f"The server's host key or signature is malformed: {error}") from error

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 LONGEST_LINE = 8192
 MOST_LINES = 1024
-# What stock Paramiko allows for each line after the first.
-_SECONDS_PER_LINE = 2
+# Stock Paramiko allows this for each line after the first. Allowed once, it cannot be strung out by a tarpit.
+_GRACE_SECONDS = 2
 
 
 class _WireLine(str):
@@ -43,6 +43,8 @@ def attach(connection: "Connection") -> None:
                 raise TimeoutError
             pending += packetizer._read_timeout(remaining)
         raw, _, packetizer._Packetizer__remainder = pending.partition(b"\n")
+        if b"\0" in raw:
+            raise PeerFault("Error reading SSH protocol banner: a line has a NUL in it")
         raw = raw.removesuffix(b"\r")
         line = _WireLine(raw.decode(errors="replace"))
         line.raw = raw
@@ -62,12 +64,13 @@ def attach(connection: "Connection") -> None:
 
     def check_banner() -> None:
         deadline = time.monotonic() + transport.banner_timeout
+        last_deadline = deadline + _GRACE_SECONDS
         for _ in range(MOST_LINES):
             line = next_line(deadline)
             if line.startswith("SSH-"):
                 break
             transport._log(DEBUG, "Banner: %s", excerpt(line))
-            deadline = max(deadline, time.monotonic() + _SECONDS_PER_LINE)
+            deadline = last_deadline
         else:
             raise PeerFault(f"Error reading SSH protocol banner: no version within {MOST_LINES} lines")
         transport.remote_version = line

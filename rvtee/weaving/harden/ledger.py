@@ -2,6 +2,7 @@
 
 import struct
 import threading
+from collections import Counter
 
 from paramiko import Message
 
@@ -19,6 +20,7 @@ class Ledger:
         self._lock = threading.RLock()
         self._our_numbers: dict[int, int] = {}
         self._closed_by_us: set[int] = set()
+        self._replies_due: Counter[int] = Counter()
 
     def admit_outbound(self, payload: bytes) -> bool:
         """Notes a message on its way out. One that lost the race with our CLOSE must be dropped."""
@@ -41,6 +43,10 @@ class Ledger:
                 self._our_numbers.pop(theirs, None)
             elif msg == numbers.CHANNEL_WINDOW_ADJUST:
                 self._widen(self._our_numbers.get(theirs, -1), value)
+            elif msg == numbers.CHANNEL_REQUEST and any(payload[_TWO_NUMBERS.size + value :][:1]):
+                # `value` is the length of the request's name, which "want reply" follows.
+                with self._lock:
+                    self._replies_due[self._our_numbers.get(theirs, -1)] += 1
         return True
 
     def pair(self, ours: int, theirs: int) -> None:
@@ -61,6 +67,14 @@ class Ledger:
             room = self.room[ours] = self.room[ours] - amount
         return room >= 0
 
+    def take_reply(self, ours: int) -> bool:
+        """Whether a request on this channel was still waiting for its reply."""
+        with self._lock:
+            if due := self._replies_due[ours] > 0:
+                self._replies_due[ours] -= 1
+        return due
+
     def forget(self, ours: int) -> None:
         with self._lock:
             del self.room[ours]
+            del self._replies_due[ours]

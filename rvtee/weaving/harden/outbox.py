@@ -18,7 +18,7 @@ from paramiko import Message, SSHException
 
 from rvtee.properties import messages as numbers
 from rvtee.weaving.errors import ConnectionLost, PeerFault
-from rvtee.weaving.failures import HOUSEKEEPING
+from rvtee.weaving.failures import HOUSEKEEPING, raise_failure
 from rvtee.weaving.harden.ledger import Ledger
 
 if TYPE_CHECKING:
@@ -48,11 +48,15 @@ class Outbox:
         self._released = threading.Event()
         self._waiters: set[int] = set()
         self._shut = False
+        self._lost = False  # whether a queued message will never be written
         self._send_message = transport._send_message
         transport._send_message = self._send
         transport._send_user_message = self._send_for_user
         if connection.device_packetizer is not None:
             connection.device_packetizer.on_stall = self._stalled
+
+    def is_writer(self) -> bool:
+        return self._writer_thread == threading.get_ident()
 
     def flush(self) -> None:
         """Returns once all that this thread queued is written. The reader and finalizers only nudge."""
@@ -64,7 +68,8 @@ class Outbox:
             with self._lock:
                 self._drain()
                 written = not self.queue
-            if self._shut:
+            # An end that came after the write is for the next call to report: the answer may be here already.
+            if self._lost:
                 raise self._connection.error() or ConnectionLost("Socket is closed")
             if written:
                 self.nudge()
@@ -108,8 +113,7 @@ class Outbox:
         # Taking the lock also lets a write that is under way finish.
         if self._lock.acquire(timeout=_POLL_SECONDS):
             try:
-                self._kexinit = None
-                self.queue.clear()
+                self._discard()
                 self._drain(payload)
                 self._shut = True
             finally:
@@ -125,7 +129,9 @@ class Outbox:
         with contextlib.suppress(SSHException, OSError, ValueError):
             while self._transport.active and not self._shut and time.monotonic() < deadline:
                 self.nudge()
-                if not (self.queue and self._transport.initial_kex_done) and not self._unsent_bytes():
+                # After a failure the reader has a DISCONNECT to send, and then it shuts us.
+                pending = self._connection.failure or (self.queue and self._transport.initial_kex_done)
+                if not pending and not self._unsent_bytes():
                     return
                 time.sleep(0.001)
 
@@ -151,6 +157,7 @@ class Outbox:
     def _send_for_user(self, message: Message) -> None:
         payload = message.asbytes()
         if not self._transport.active:
+            raise_failure(self._connection)
             return
         if payload[0] < numbers.USERAUTH_REQUEST and payload[0] != numbers.IGNORE:
             self._send(message)
@@ -193,6 +200,8 @@ class Outbox:
         queue = self.queue
         try:
             while not self._shut:
+                if self._connection.failure is not None:
+                    self._discard()
                 if self._kexinit is not None:
                     self._released.clear()
                     self._holding = True
@@ -207,20 +216,25 @@ class Outbox:
                     return
         except EOFError:
             # The reader may still have good data to deliver, and it will find the end by itself.
-            self._shut = True
+            self._shut = self._lost = True
         except SSHException as error:
-            self._shut = True
+            self._shut = self._lost = True
             self._connection.fail(error)
         except BaseException:
             # Such as KeyboardInterrupt. Part of a packet may be on the wire, so nothing can follow it.
-            self._shut = True
+            self._shut = self._lost = True
             self._connection.fail(SSHException("A write to the connection was interrupted"))
             raise
         finally:
             self._writer_thread = None
             if self._shut:
-                self._kexinit = None
-                queue.clear()
+                self._discard()
+
+    def _discard(self) -> None:
+        self._kexinit = None
+        while self.queue:
+            self._lost = True
+            self.queue.popleft()
 
     def _take_batch(self) -> list[bytes]:
         batch = []

@@ -19,6 +19,7 @@ from rvtee.weaving.errors import (
     PeerFault,
     PropertyViolation,
 )
+from rvtee.weaving.harden.admission import NotUnderstood, PassedOver
 from rvtee.weaving.harden.exchanges import Exchanges
 from rvtee.weaving.harden.outbox import Outbox
 from rvtee.weaving.harden.requests import Requests
@@ -110,7 +111,11 @@ class Reader:
 
     def _dispatch(self, msg: int, message: Any) -> None:
         transport = self._transport
-        if msg in transport._channel_handler_table:
+        if isinstance(message, NotUnderstood):
+            self._answer_unimplemented(msg, message)
+        elif isinstance(message, PassedOver):
+            transport._log(DEBUG, "Ignoring %s", numbers.name_of(msg))
+        elif msg in transport._channel_handler_table:
             if (channel := transport._channels.get(message.get_int())) is not None:
                 transport._channel_handler_table[msg](channel, message)
         elif msg in transport._expected_packet and numbers.NEWKEYS < msg < numbers.USERAUTH_REQUEST:
@@ -136,8 +141,11 @@ class Reader:
             transport._log(WARNING, "The server did not implement one of our messages")
             self._requests.not_understood()
         elif msg != numbers.IGNORE:
-            transport._log(WARNING, "Oops, unhandled type %d (%r)", msg, numbers.name_of(msg))
-            transport._send_message(_message(numbers.UNIMPLEMENTED).add_int(message.seqno))
+            self._answer_unimplemented(msg, message)
+
+    def _answer_unimplemented(self, msg: int, message: Any) -> None:
+        self._transport._log(WARNING, "Oops, unhandled type %d (%r)", msg, numbers.name_of(msg))
+        self._transport._send_message(_message(numbers.UNIMPLEMENTED).add_int(message.seqno))
 
     def _exchange_step(self, msg: int, message: Message) -> None:
         transport = self._transport
@@ -150,8 +158,6 @@ class Reader:
 
     def _authentication_step(self, msg: int, message: Message) -> None:
         handler = self._transport.auth_handler
-        if self._transport.authenticated and msg in (numbers.USERAUTH_SUCCESS, numbers.USERAUTH_FAILURE):
-            return  # A second verdict would restart the compression, or log us out.
         if msg in self._transport._expected_packet:
             self._transport._expect_packet()
         if msg in (numbers.USERAUTH_SUCCESS, numbers.USERAUTH_FAILURE):
