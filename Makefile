@@ -53,6 +53,11 @@ fuzz: venv
 		tests/fuzz_$$target -seed=1 -verbosity=0 -print_final_stats=1 -timeout=20 \
 			-max_total_time=$(FUZZ_SECONDS) corpus/$$target || exit 1; done
 
+.PHONY: comparison
+comparison: venv
+	@.ci/packages openssh-client
+	$(BIN)/python -m tests.support.scripted.comparison docs/comparison.md
+
 venv: $(VENV)/.rvtee $(VENV)/.tools
 
 $(BIN)/pip:

@@ -48,9 +48,9 @@ class Client(contextlib.AbstractContextManager):
     def __exit__(self, *_):
         pass
 
-    def play_all(self, cases):
+    def play_all(self, cases, at_once=6):
         """Results by name. Cases run side by side, since many of them only wait."""
-        with ThreadPoolExecutor(6) as pool:
+        with ThreadPoolExecutor(at_once) as pool:
             return dict(zip([case.name for case in cases], pool.map(self.play, cases), strict=True))
 
     def play(self, case):
@@ -150,7 +150,8 @@ class Paramiko(Client):
         with theirs:
             worker = [sys.executable, "-P", Path(__file__).with_name("worker.py"), str(theirs.fileno())]
             self._worker = subprocess.Popen(
-                worker + ["rvtee"] * rvtee,
+                # The second would otherwise be imported afresh at each fork's first connection.
+                worker + ["rvtee", "rvtee.weaving.assembly"] * rvtee,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 env=environment(folder, **settings),

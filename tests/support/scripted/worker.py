@@ -74,6 +74,8 @@ def run_job(job):
     transport = client.get_transport()
     if not summary["hung"]:
         client.close()
+        if transport is not None:
+            transport.join(job["patience"])
     if transport is not None and "rvtee" in sys.modules:
         verdicts = sys.modules["rvtee"].verdicts(transport)
         summary["violated"] = [verdict.property for verdict in verdicts if verdict.verdict == "violated"]

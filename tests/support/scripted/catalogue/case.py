@@ -47,6 +47,7 @@ class Case:
     program: Program = dataclasses.field(default_factory=Program)
     output: bytes = OUTPUT
     status: int = 0
+    pauses: bool = False  # the script sleeps for seconds
     disconnect: bool = True  # whether a refusal owes the server a DISCONNECT
     stock_violates: tuple[int, ...] = ()
     warns: tuple[int, ...] = ()  # warnings that the server forces on any client
@@ -58,7 +59,8 @@ class Case:
     @property
     def mostly_waits(self):
         program = self.program
-        return program.impatient or program.keepalive or program.slow_reader or Outcome.HANG in self.ssh
+        waiting = self.pauses or program.impatient or program.keepalive or program.slow_reader
+        return waiting or Outcome.HANG in self.ssh
 
     def __post_init__(self):
         assert (self.why is None) == (self.ssh == (self.rvtee,)), f"{self.name}: a difference needs a reason"

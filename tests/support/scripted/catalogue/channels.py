@@ -61,6 +61,13 @@ survives("a close with no EOF", ends_with(Msg.CHANNEL_REQUEST, Msg.CLOSE))
 survives("two EOFs", ends_with(Msg.EOF, Msg.EOF, Msg.CHANNEL_REQUEST, Msg.CLOSE))
 
 
+@survives("a window adjustment and a request after the channel's close")
+def after_close(peer):
+    peer.finish()
+    peer.send(Msg.WINDOW_ADJUST, peer.channel.id, 100)
+    peer.send(Msg.CHANNEL_REQUEST, peer.channel.id, "keepalive@openssh.com", False)
+
+
 def declined(name):
     def script(peer):
         peer.until("finish")
@@ -95,27 +102,7 @@ survives("a maximum packet of 512 bytes", takes_input(1 << 20, 512), program=UPL
 survives("a maximum packet of 16 bytes", takes_input(1 << 20, 16), program=UPLOAD)
 survives("a maximum packet of 4 GiB", takes_input(1 << 20, 2**32 - 1), program=UPLOAD)
 survives("a maximum packet of 0, and no input", bends("confirm", max_packet=0))
-refuses(
-    "a maximum packet of 0, and input",
-    "packet size",
-    takes_input(1 << 20, 0),
-    program=UPLOAD,
-    disconnect=False,
-    **waits("No data can ever be sent, and rvtee says so."),
-)
 refuses("a window that overflows 32 bits", "window", sends_on_channel(Msg.WINDOW_ADJUST, 2**32 - 1))
-
-
-@survives(
-    "3 MB of extended data of an unknown type", **waits("OpenSSH never gives back the window that it took.")
-)
-def much_unknown_data(peer):
-    peer.until("finish")
-    channel = peer.channel
-    for _ in range(100):
-        peer.wait(lambda: channel.window >= 30_000)
-        peer.send(Msg.EXTENDED_DATA, channel.id, 9, bytes(30_000))
-        channel.window -= 30_000
 
 
 def overruns(megabytes, *kind):

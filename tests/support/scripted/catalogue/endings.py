@@ -8,7 +8,7 @@ from tests.support.scripted.catalogue.case import Group, Program
 cases = Group("Endings and silence")
 survives, refuses = cases.survives, cases.refuses
 GONE = {"disconnect": False}
-CLOSED = "closed|lost|reset|ended"
+CLOSED = "closed|lost|cut"
 TIMED_OUT = "time|silent|silence|no answer"
 STAGES = {
     "offer": "after the version",
@@ -53,7 +53,7 @@ for step in ("offer", "reply", "login", "confirm", "finish"):
     script = stops_before(step, says_goodbye(11, "going down for repairs", ""))
     refuses(f"DISCONNECT {STAGES[step]}", "going down for repairs", script, **GONE)
 refuses("DISCONNECT in Latin-1", "ferm", stops_before("finish", says_goodbye(11, b"ferm\xe9", "")), **GONE)
-refuses("a truncated DISCONNECT", "disconnect", stops_before("finish", says_goodbye(Raw(b"\0"))), **GONE)
+refuses("a truncated DISCONNECT", "truncated", stops_before("finish", says_goodbye(Raw(b"\0"))), **GONE)
 
 
 @refuses("a close in mid-packet", CLOSED, **GONE)

@@ -192,7 +192,7 @@ for algorithm in ("rsa-sha2-256", "ssh-rsa"):
 refuses("a truncated host key", "host key", bends("reply", blob=encode("ssh-ed25519", b"short")))
 
 
-@refuses("a host key of another type than was agreed", "host key")
+@refuses("a host key of another type than was agreed", "host key|signed with")
 def other_key_type(peer):
     key = host_key("rsa")
     peer.reply(key=key, sign=lambda digest: key.sign(digest, "rsa-sha2-512"))

@@ -26,7 +26,7 @@ survives("1,000 lines before the version", bends("greet", before=b"notice\r\n" *
 survives("a line of 8,000 bytes before the version", bends("greet", before=b"x" * 8000 + b"\r\n"))
 
 
-@survives("a pause of 2.5 s between a notice and the version")
+@survives("a pause of 2.5 s between a notice and the version", pauses=True)
 def pause_after_notice(peer):
     peer.write(b"One moment\r\n")
     time.sleep(2.5)

@@ -28,8 +28,10 @@ def unimplemented(number, *fields):
     return script
 
 
-for number in (15, 49, 79, 101, 191):
+for number in (15, 101, 191):
     survives(f"message {number}", unimplemented(number, "data"), stock_violates=(30,))
+for number in (49, 79):
+    survives(f"message {number}, of a method that is not in use", unimplemented(number, "data"))
 survives(
     "message 200",
     unimplemented(200),
