@@ -6,7 +6,7 @@ C_SOURCES := $(shell find firmware secube_wrapper tests -name '*.[ch]' -o -name 
 
 # Debian's names. .ci/packages installs those that are missing, or names them on other systems.
 BUILD_PACKAGES := build-essential cmake pkg-config libssl-dev libseccomp-dev
-TEST_PACKAGES := openssh-server openssh-client chromium dropbear-bin tinysshd libnss-wrapper
+TEST_PACKAGES := openssh-server openssh-client chromium dropbear-bin tinysshd libnss-wrapper fuse3
 EXPERIMENT_PACKAGES := openssh-server openssh-client nginx-light docker.io busybox-static
 EXPERIMENT_SIZE ?= full
 LINT_PACKAGES := clang-format

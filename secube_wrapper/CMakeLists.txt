@@ -40,6 +40,7 @@ if(RVTEE_FUZZ)
 endif()
 
 add_subdirectory("${ROOT}/firmware" firmware)
+add_subdirectory(stock)
 
 find_package(Threads REQUIRED)
 add_library(secube SHARED child.cpp link.cpp secube.cpp shared_memory.cpp)
