@@ -70,7 +70,7 @@ const struct cipher_algorithm *find_cipher(struct bytes name) {
 
 const struct mac_algorithm *find_mac(struct bytes name) {
     for (size_t i = 0; i < COUNT(macs); i++)
-        if (spells(name, macs[i].name) && crypto_has_hash(macs[i].hash))
+        if (spells(name, macs[i].name) && CRYPTO_HAS_HMAC(macs[i].hash))
             return &macs[i];
     return NULL;
 }
@@ -100,7 +100,7 @@ void write_algorithms(struct writer *out) {
 
     length = write_later(out, 4);
     for (size_t i = 0; i < COUNT(macs); i++)
-        if (crypto_has_hash(macs[i].hash))
+        if (CRYPTO_HAS_HMAC(macs[i].hash))
             write_name(out, &length, macs[i].name);
     end_list(out, &length);
 }

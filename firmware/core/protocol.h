@@ -33,6 +33,9 @@ enum status {
     STATUS_KEYS_EXHAUSTED = 8,
     STATUS_CRYPTO_FAILED = 9,
     STATUS_SELF_TEST_FAILED = 10,
+    /* Only from the bridge to a stock token, each with a sentence for the user. */
+    STATUS_TOKEN_LOST = 64,
+    STATUS_TOKEN_REFUSED = 65,
 };
 
 enum fault {

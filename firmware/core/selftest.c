@@ -200,7 +200,7 @@ static bool test_random(void) {
 
 const char *selftest_primitives(void) {
     EACH (struct hmac_vector, vector, hmacs)
-        if (crypto_has_hash(vector->id) && !test_hmac(vector))
+        if (CRYPTO_HAS_HMAC(vector->id) && !test_hmac(vector))
             return vector->name;
     EACH (struct block_vector, vector, blocks)
         if (crypto_has_cipher(vector->id) && !(test_blocks(vector, true) && test_blocks(vector, false)))

@@ -65,6 +65,11 @@ bool crypto_has_cipher(enum crypto_cipher_id id); /* ChaCha20 counts only with P
 bool crypto_has_curve(enum crypto_curve_id id);
 bool crypto_has_modp(void);
 
+/* A backend that lacks the HMAC of some of its hashes defines this. */
+#ifndef CRYPTO_HAS_HMAC
+#define CRYPTO_HAS_HMAC(id) crypto_has_hash(id)
+#endif
+
 bool crypto_random(uint8_t *out, size_t size);
 void crypto_wipe(void *secret, size_t size);
 bool crypto_equal(const uint8_t *a, const uint8_t *b, size_t size); /* In constant time. */

@@ -1,18 +1,11 @@
-/* Hashes, MACs and ciphers from libcrypto. Each algorithm is fetched once, and each context keyed once. */
+/* MACs and ciphers from libcrypto. Each algorithm is fetched once, and each context keyed once. */
 #include <string.h>
 
 #include <openssl/core_names.h>
-#include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <openssl/evp.h>
-#include <openssl/rand.h>
 
-#include "crypto.h"
-
-static const char *const hash_names[HASH_COUNT] = {
-    [HASH_MD5] = "MD5",       [HASH_SHA1] = "SHA1",     [HASH_SHA256] = "SHA256",
-    [HASH_SHA384] = "SHA384", [HASH_SHA512] = "SHA512",
-};
+#include "hashes.h"
 
 static const char *const cipher_names[CIPHER_COUNT] = {
     [CIPHER_AES128_CTR] = "AES-128-CTR", [CIPHER_AES192_CTR] = "AES-192-CTR",
@@ -22,7 +15,6 @@ static const char *const cipher_names[CIPHER_COUNT] = {
     [CIPHER_AES256_GCM] = "AES-256-GCM", [CIPHER_CHACHA20] = "ChaCha20",
 };
 
-static EVP_MD *hashes[HASH_COUNT];
 static EVP_CIPHER *ciphers[CIPHER_COUNT];
 static EVP_MAC *hmac, *poly1305;
 
@@ -40,10 +32,8 @@ static bool encrypts(enum crypto_cipher_id id) {
 bool crypto_start(void) {
     if (hmac)
         return true;
-    if (!OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG | OPENSSL_INIT_NO_LOAD_CRYPTO_STRINGS, NULL))
+    if (!hashes_start())
         return false;
-    for (enum crypto_hash_id id = 0; id < HASH_COUNT; id++)
-        hashes[id] = EVP_MD_fetch(NULL, hash_names[id], NULL);
     for (enum crypto_cipher_id id = 0; id < CIPHER_COUNT; id++) {
         ciphers[id] = EVP_CIPHER_fetch(NULL, cipher_names[id], NULL);
         if (ciphers[id] && !encrypts(id)) {
@@ -57,46 +47,8 @@ bool crypto_start(void) {
     return hmac != NULL;
 }
 
-bool crypto_has_hash(enum crypto_hash_id id) {
-    return hashes[id] != NULL;
-}
-
 bool crypto_has_cipher(enum crypto_cipher_id id) {
     return ciphers[id] && (id != CIPHER_CHACHA20 || poly1305);
-}
-
-bool crypto_random(uint8_t *out, size_t size) {
-    return RAND_priv_bytes(out, (int)size) == 1;
-}
-
-void crypto_wipe(void *secret, size_t size) {
-    OPENSSL_cleanse(secret, size);
-}
-
-bool crypto_equal(const uint8_t *a, const uint8_t *b, size_t size) {
-    return CRYPTO_memcmp(a, b, size) == 0;
-}
-
-static void hash_clear(struct crypto_hash *hash) {
-    EVP_MD_CTX_free(hash->context);
-    hash->context = NULL;
-}
-
-void crypto_hash_begin(struct crypto_hash *hash, enum crypto_hash_id id) {
-    hash->context = EVP_MD_CTX_new();
-    if (hash->context && !EVP_DigestInit_ex2(hash->context, hashes[id], NULL))
-        hash_clear(hash);
-}
-
-void crypto_hash_update(struct crypto_hash *hash, const uint8_t *data, size_t size) {
-    if (hash->context && !EVP_DigestUpdate(hash->context, data, size))
-        hash_clear(hash);
-}
-
-bool crypto_hash_end(struct crypto_hash *hash, uint8_t *digest) {
-    bool done = hash->context && EVP_DigestFinal_ex(hash->context, digest, NULL);
-    hash_clear(hash);
-    return done;
 }
 
 bool crypto_hmac_key(struct crypto_mac *mac, enum crypto_hash_id id, struct bytes key) {

@@ -7,13 +7,12 @@
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "process.h"
 #include "sandbox.h"
 #include "server.h"
-#include "shared_link.h"
 #include "vault.h"
 
 enum {
@@ -21,39 +20,6 @@ enum {
 };
 
 static struct server_options options = {.stop = -1, .listener = -1, .only_host = -1};
-
-static void require(bool done, const char *step) {
-    if (done)
-        return;
-    char reason[sizeof(struct shared_link_greeting)];
-    snprintf(reason, sizeof reason, "it could not %s: %s", step, strerror(errno));
-    if (options.only_host >= 0)
-        server_refuse(options.only_host, reason);
-    fprintf(stderr, "rvtee-device: %s\n", reason);
-    _exit(EXIT_FAILURE);
-}
-
-/* The socket alone would not tell of the parent's death, since a forked child may hold it open. */
-static void watch_parent(void) {
-    struct ucred creator;
-    socklen_t size = sizeof creator;
-    require(getsockopt(options.only_host, SOL_SOCKET, SO_PEERCRED, &creator, &size) == 0, "find its parent");
-#ifdef SYS_pidfd_open
-    options.stop = (int)syscall(SYS_pidfd_open, creator.pid, 0);
-#endif
-    if (options.stop < 0 || getppid() != creator.pid)
-        options.parent = creator.pid;
-}
-
-static void become_child(void) {
-    /* A service manager signals all of a program's processes, and its clean-up still needs the device. */
-    static const int ignored[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
-    for (size_t i = 0; i < sizeof ignored / sizeof *ignored; i++)
-        signal(ignored[i], SIG_IGN);
-    options.only_host = SHARED_LINK_CHILD_SOCKET;
-    require(sandbox_isolate(SHARED_LINK_CHILD_SOCKET + 1), "isolate itself");
-    watch_parent();
-}
 
 /* The sandbox keeps a service from removing its socket, so the next one does. */
 static void remove_if_stale(const struct sockaddr_un *address) {
@@ -111,7 +77,7 @@ static bool read_service_arguments(int count, char **arguments) {
 
 int main(int count, char **arguments) {
     if (count == 2 && strcmp(arguments[1], "--child") == 0) {
-        become_child();
+        become_child(&options);
     } else if (read_service_arguments(count, arguments)) {
         become_service(arguments[2]);
     } else {

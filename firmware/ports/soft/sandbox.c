@@ -66,6 +66,9 @@ static const char *const allowed[] = {
     "restart_syscall",
     "rt_sigreturn",
     "exit_group",
+#ifdef SANDBOX_FURTHER_CALLS
+    SANDBOX_FURTHER_CALLS,
+#endif
 };
 
 static int allow(scmp_filter_ctx filter, const char *name, unsigned conditions,

@@ -13,8 +13,11 @@
 #include "shared_link.h"
 #include "vault.h"
 
+#ifndef SLOTS_PER_LINK
+#define SLOTS_PER_LINK 4096
+#endif
+
 enum {
-    SLOTS_PER_LINK = 4096,
     SERVICE_SLOTS = 16 * SLOTS_PER_LINK,
     MAX_HOSTS = 512,
     RETRY_MS = 200,
@@ -40,8 +43,10 @@ static struct host hosts[MAX_HOSTS];
 static struct pollfd watched[FIRST_HOST + MAX_HOSTS];
 static struct pollfd *const sockets = watched + FIRST_HOST;
 static size_t hosts_used;
+static server_review *review;
 
 bool server_start(const struct server_options *options) {
+    review = options->review;
     device.slots_per_link = SLOTS_PER_LINK;
     device.slot_count = options->listener < 0 ? SLOTS_PER_LINK : SERVICE_SLOTS;
     size_t size = device.slot_count * sizeof *device.slots;
@@ -157,6 +162,8 @@ static uint32_t compute(struct host *host, uint32_t request_size) {
     device.stack_is_dirty = false;
     struct bytes request = {host->shared, request_size};
     size_t size = device_handle(&device, &host->link, request, host->shared + REQUEST_AREA);
+    if (review)
+        size = review(host->shared + REQUEST_AREA, size);
     if (device.stack_is_dirty)
         vault_wipe_stack();
     /* A new slot holds no secret until a later request. */

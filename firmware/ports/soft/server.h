@@ -4,11 +4,15 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 enum {
     MAX_ALLOWED_USERS = 64
 };
+
+/* Sees each response before the host is told of it, and may replace it. Returns its size. */
+typedef size_t server_review(uint8_t *response, size_t size);
 
 struct server_options {
     int stop;      /* The server ends when this becomes readable. May be -1. */
@@ -17,6 +21,7 @@ struct server_options {
     pid_t parent;  /* Polled for, if it is not 0. */
     uid_t users[MAX_ALLOWED_USERS];
     size_t user_count;
+    server_review *review; /* May be NULL. */
 };
 
 /* Maps the slots and runs the self-tests. False with errno set. */
