@@ -65,5 +65,6 @@ def advise(instance: object, name: str, advisor: Advisor) -> None:
 
 
 def connection_of(transport: object) -> "Connection | None":
-    """`None` for a server's transport, and for one that started without rvtee."""
-    return getattr(transport, "_rvtee", None)
+    """`None` for a server's transport, for one that started without rvtee, and for a test's mock of one."""
+    connection: Connection | None = getattr(transport, "_rvtee", None)
+    return connection if connection is not None and connection.transport is transport else None
