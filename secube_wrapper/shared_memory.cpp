@@ -34,11 +34,20 @@ class SharedMemory final : public Carrier {
         is_child_ = true;
     }
 
-    void identify_peer() {
+    // The device sees plaintext, and in a folder such as /tmp anyone could have taken its name first.
+    void identify_peer(const std::string &path) {
         ucred peer{};
         socklen_t size = sizeof peer;
         require(getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0, "cannot identify it");
         pid_ = peer.pid;
+        if (peer.uid == 0 || peer.uid == geteuid())
+            return;
+        struct stat folder {};
+        require(stat((path.substr(0, path.rfind('/') + 1) + ".").c_str(), &folder) == 0,
+                "cannot see its folder");
+        if (peer.uid != folder.st_uid)
+            throw std::runtime_error("user " + std::to_string(peer.uid) +
+                                     " listens there, who is not root, this user or the folder's owner");
     }
 
     void map_memory() {
@@ -189,7 +198,7 @@ std::unique_ptr<Carrier> attach_device(const char *path, int timeout_ms) {
     require(connect(ours.get(), reinterpret_cast<sockaddr *>(&address), sizeof address) == 0,
             "cannot connect");
     auto carrier = std::make_unique<SharedMemory>(std::move(ours), timeout_ms);
-    carrier->identify_peer();
+    carrier->identify_peer(path);
     carrier->map_memory();
     return carrier;
 }

@@ -49,17 +49,22 @@ static void become_service(const char *path) {
     /* Other users must reach the socket for their credentials to be checked. */
     umask(options.user_count > 1 ? 0111 : 0177);
     options.listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
-    require(options.listener >= 0 &&
-                bind(options.listener, (struct sockaddr *)&address, sizeof address) == 0 &&
-                listen(options.listener, SOMAXCONN) == 0,
-            "listen");
+    bool listening = options.listener >= 0 &&
+                     bind(options.listener, (struct sockaddr *)&address, sizeof address) == 0 &&
+                     listen(options.listener, SOMAXCONN) == 0;
+    require(listening, errno == EADDRINUSE ? "listen, as another service or file has that path" : "listen");
+    umask(0077);
 }
 
 static bool allow_user(const char *number) {
     char *end;
     unsigned long long user = strtoull(number, &end, 10);
-    if (*number < '0' || *number > '9' || *end || user >= (uid_t)-1 ||
-        options.user_count == MAX_ALLOWED_USERS)
+    if (*number < '0' || *number > '9' || *end || user >= (uid_t)-1)
+        return false;
+    for (size_t i = 0; i < options.user_count; i++)
+        if (options.users[i] == user)
+            return true;
+    if (options.user_count == MAX_ALLOWED_USERS)
         return false;
     options.users[options.user_count++] = (uid_t)user;
     return true;
@@ -87,6 +92,10 @@ int main(int count, char **arguments) {
     require(chdir("/") == 0, "leave its folder");
     require(vault_start(), "take over libcrypto's memory");
     require(server_start(&options), "map its slots");
+    if (options.listener >= 0 && server_failed_test()) {
+        fprintf(stderr, "rvtee-device: it failed its self-test of %s\n", server_failed_test());
+        _exit(EXIT_FAILURE);
+    }
     require(sandbox_confine(), "enter its seccomp sandbox");
     server_run(&options);
     _exit(EXIT_SUCCESS);

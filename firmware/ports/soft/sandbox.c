@@ -69,6 +69,9 @@ static const char *const allowed[] = {
 #ifdef SANDBOX_FURTHER_CALLS
     SANDBOX_FURTHER_CALLS,
 #endif
+#ifdef __SANITIZE_ADDRESS__
+    "write", /* For a sanitizer's report. */
+#endif
 };
 
 static int allow(scmp_filter_ctx filter, const char *name, unsigned conditions,

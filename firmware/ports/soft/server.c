@@ -32,9 +32,15 @@ enum {
     FIRST_HOST
 };
 
+/* What one user holds. Each has an equal share of a service, so none can crowd another out. */
+struct usage {
+    uint32_t hosts, slots;
+};
+
 struct host {
     uint8_t *shared;
     struct link link;
+    struct usage *user;
 };
 
 static struct device device;
@@ -43,12 +49,14 @@ static struct host hosts[MAX_HOSTS];
 static struct pollfd watched[FIRST_HOST + MAX_HOSTS];
 static struct pollfd *const sockets = watched + FIRST_HOST;
 static size_t hosts_used;
+static struct usage users[MAX_ALLOWED_USERS], share;
 static server_review *review;
 
 bool server_start(const struct server_options *options) {
     review = options->review;
-    device.slots_per_link = SLOTS_PER_LINK;
     device.slot_count = options->listener < 0 ? SLOTS_PER_LINK : SERVICE_SLOTS;
+    uint32_t shares = options->listener < 0 ? 1 : (uint32_t)options->user_count;
+    share = (struct usage){MAX_HOSTS / shares, device.slot_count / shares};
     size_t size = device.slot_count * sizeof *device.slots;
     device.slots =
         mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -57,6 +65,10 @@ bool server_start(const struct server_options *options) {
     madvise(device.slots, size, MADV_NOHUGEPAGE); /* Or the first slot would cost a huge page. */
     device_start(&device);
     return true;
+}
+
+const char *server_failed_test(void) {
+    return device.failed_test;
 }
 
 void server_refuse(int socket, const char *reason) {
@@ -100,25 +112,28 @@ static void turn_away(int socket, const char *reason) {
     close(socket);
 }
 
-static void add_host(int socket) {
+static void add_host(int socket, struct usage *user) {
     size_t index = 0;
     while (index < hosts_used && hosts[index].shared)
         index++;
-    if (index == MAX_HOSTS) {
-        turn_away(socket, "it has too many clients");
+    if (user->hosts == share.hosts) {
+        turn_away(socket, "this user has too many clients");
         return;
     }
-    hosts[index] = (struct host){.shared = share_memory(socket)};
+    hosts[index] = (struct host){.shared = share_memory(socket), .user = user};
     if (!hosts[index].shared) {
         turn_away(socket, "it could not make shared memory");
         return;
     }
+    user->hosts++;
     sockets[index] = (struct pollfd){socket, POLLIN, 0};
     if (index == hosts_used)
         hosts_used++;
 }
 
 static void drop_host(size_t index) {
+    hosts[index].user->hosts--;
+    hosts[index].user->slots -= hosts[index].link.connections;
     device_drop_link(&device, &hosts[index].link);
     vault_wipe_stack();
     munmap(hosts[index].shared, SHARED_SIZE);
@@ -129,25 +144,27 @@ static void drop_host(size_t index) {
         hosts_used--;
 }
 
-static bool is_allowed(const struct server_options *options, int socket) {
+/* NULL for a user who is not allowed. */
+static struct usage *find_user(const struct server_options *options, int socket) {
     struct ucred peer;
     socklen_t size = sizeof peer;
     if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
-        return false;
+        return NULL;
     for (size_t i = 0; i < options->user_count; i++)
         if (options->users[i] == peer.uid)
-            return true;
-    return false;
+            return &users[i];
+    return NULL;
 }
 
 static void accept_host(const struct server_options *options) {
     int socket = accept4(options->listener, NULL, NULL, SOCK_CLOEXEC);
+    struct usage *user = socket < 0 ? NULL : find_user(options, socket);
     if (socket < 0)
         watched[WATCH_LISTENER].fd = -1; /* Out of descriptors, it would stay readable: rest it. */
-    else if (is_allowed(options, socket))
-        add_host(socket);
+    else if (user)
+        add_host(socket, user);
     else
-        turn_away(socket, "this user is not allowed; start the device with --allow-uid");
+        turn_away(socket, "this user is not allowed; start the service with --allow-user");
 }
 
 static uint64_t now_ns(void) {
@@ -161,7 +178,10 @@ static uint32_t compute(struct host *host, uint32_t request_size) {
     device.memory_locked = vault_all_locked();
     device.stack_is_dirty = false;
     struct bytes request = {host->shared, request_size};
+    uint32_t elsewhere = host->user->slots - host->link.connections, room = share.slots - elsewhere;
+    device.slots_per_link = room < SLOTS_PER_LINK ? room : SLOTS_PER_LINK;
     size_t size = device_handle(&device, &host->link, request, host->shared + REQUEST_AREA);
+    host->user->slots = elsewhere + host->link.connections;
     if (review)
         size = review(host->shared + REQUEST_AREA, size);
     if (device.stack_is_dirty)
@@ -187,7 +207,7 @@ void server_run(const struct server_options *options) {
     watched[WATCH_STOP] = (struct pollfd){options->stop, POLLIN, 0};
     watched[WATCH_LISTENER] = (struct pollfd){options->listener, POLLIN, 0};
     if (options->only_host >= 0)
-        add_host(options->only_host);
+        add_host(options->only_host, users);
     while (options->listener >= 0 || hosts_used) {
         bool resting = watched[WATCH_LISTENER].fd != options->listener;
         int ready = poll(watched, FIRST_HOST + hosts_used, options->parent || resting ? RETRY_MS : -1);

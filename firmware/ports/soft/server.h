@@ -26,6 +26,8 @@ struct server_options {
 
 /* Maps the slots and runs the self-tests. False with errno set. */
 bool server_start(const struct server_options *options);
+/* The name of the self-test that failed, or NULL. */
+const char *server_failed_test(void);
 /* Returns once every key is wiped. */
 void server_run(const struct server_options *options);
 /* Tells a host why it will not be served. */
