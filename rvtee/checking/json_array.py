@@ -52,7 +52,7 @@ class ArrayReader(Generic[T]):
                 raise TraceError("damaged event: the text is no JSON array of objects")
             if mark in (b"", b"{"):
                 return
-            self._expected = {b"[": b"{]", b",": b"{", b"]": b""}[mark]
+            self._expected = {b"[": b"{]", b",": b"{]", b"]": b""}[mark]
             self.complete = mark == b"]"
             self._consume(1)
 

@@ -172,6 +172,8 @@ def check_source(source: Source, task: Task) -> Result:
         with nullcontext(sys.stdin.buffer) if source.path == STDIN else open(source.path, "rb") as file:
             start, chunks = peek(utf8_chunks(file))
             if start.startswith(b"["):
+                if f'"{FORMAT}"'.encode() in start.partition(b"}")[0]:
+                    raise TraceError("the lines were wrapped in an array: a trace has one JSON object a line")
                 return _check_paper(source.name, chunks, task)
             if source.optional and start.startswith(b"{") and not claims_own_format(start):
                 return Skipped(source.name)

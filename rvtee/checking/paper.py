@@ -11,6 +11,7 @@ import msgspec
 from rvtee.checking.json_array import ArrayReader
 from rvtee.monitors import Outcome, Verdict
 from rvtee.monitors.fact import Event, Fact
+from rvtee.monitors.lines import TraceError
 from rvtee.properties import events as ev
 from rvtee.properties.messages import NEWKEYS
 from rvtee.properties.packets import LENGTH_FIELD, SMALLEST_BLOCK
@@ -72,6 +73,12 @@ class Translator:
     def batches(self, chunks: Iterable[bytes]) -> Iterator[list[Event]]:
         for calls in self.array.batches(chunks):
             self.events += len(calls)
+            for when in sorted({call.when for call in calls} - {"BEFORE", "AFTER"}):
+                # Passing over a misspelt value would drop its events, and their violations, in silence.
+                if not (when.isascii() and when.isidentifier()) or when.upper() in ("BEFORE", "AFTER"):
+                    raise TraceError(
+                        f"damaged event: `when` is {when!r:.40}, not BEFORE, AFTER or an exception"
+                    )
             yield [
                 Event(call.id, call.timestamp, fact)
                 for call in calls

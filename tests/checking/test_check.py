@@ -170,6 +170,12 @@ DAMAGE = {
         14,
         "malformed",
     ),
+    "wrapped lines": (lambda lines: [b"[" + b",".join(lines) + b"]"], 1, "wrapped in an array"),
+    "misspelt when": (
+        lambda _: [paper.dumps(paper.login()).replace("AFTER", "after").encode()],
+        1,
+        "'after'",
+    ),
     "after the array": (lambda _: [paper.dumps(paper.login()).encode(), b"[]"], 2, "no JSON array"),
 }
 
