@@ -7,6 +7,7 @@ import http.client
 import os
 import socket
 import subprocess
+import sys
 import time
 
 from experiments import content
@@ -43,6 +44,9 @@ class ParamikoClient(Client):
         self.paramiko = paramiko
         self.key = paramiko.Ed25519Key(filename=self.login["key_filename"])
         self.held = []
+        if "rvtee" not in sys.modules:
+            # Stock Paramiko can deadlock at its own rekey, so it is spared them.
+            paramiko.Packetizer.REKEY_BYTES = 1 << 60
         if tuned:
             self._tune()
 

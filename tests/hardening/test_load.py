@@ -38,16 +38,16 @@ def test_8_threads_through_500_rekeys(start_sshd, starter, compress):
     # P-256 keeps an exchange cheap, and the limits keep one due at almost any moment.
     server = start_sshd(
         "KexAlgorithms ecdh-sha2-nistp256",
-        *(["RekeyLimit 32K"] if starter != "client" else []),
+        *(["RekeyLimit 2K"] if starter != "client" else []),
         host_key_types=("ecdsa",),
     )
     if starter != "server":
-        rvtee.configure(rekey_bytes=32_000)
+        rvtee.configure(rekey_bytes=2000)
 
     def churn(seed):
         generator = random.Random(seed)
         while exchanges._completed < 500:
-            data = generator.randbytes(generator.randrange(1, 300_000))
+            data = generator.randbytes(generator.choice([1, 3000, 40_000, 100_000]))
             stdin, stdout, _ = client.exec_command("cat", timeout=60)
             stdin.write(data)
             if generator.random() < 0.2:

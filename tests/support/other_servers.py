@@ -19,12 +19,17 @@ from tests.support.sshd import HOST, Server
 from tests.support.tools import listening, need, wait_until
 
 
+def _unshared_folder():
+    """TinySSH refuses keys below any folder that others may write to, as /tmp is."""
+    for folder in (Path(f"/run/user/{os.getuid()}"), Path("/run"), Path(__file__).parent):
+        if os.access(folder, os.W_OK) and not any(p.stat().st_mode & 0o022 for p in (folder, *folder.parents)):
+            return folder
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)("no folder is private enough for TinySSH")
+
+
 class _PrivateHome(Server):
     def __init__(self):
-        # TinySSH refuses keys below any folder that others may write to, as /tmp is.
-        base = Path(__file__).parents[2] / "build"
-        base.mkdir(exist_ok=True)
-        super().__init__(tempfile.mkdtemp(dir=base))
+        super().__init__(tempfile.mkdtemp(dir=_unshared_folder(), prefix="rvtee-test-"))
         (self.home / ".ssh").mkdir(mode=0o700)
         shutil.copy(self.authorized_keys, self.home / ".ssh")
         uid, gid = os.getuid(), os.getgid()
