@@ -58,7 +58,9 @@ comparison: venv
 	@.ci/packages openssh-client
 	$(BIN)/python -m tests.support.scripted.comparison docs/comparison.md
 
+# As an installed wheel would have it, since start-up is measured and many tests start programs.
 venv: $(VENV)/.rvtee $(VENV)/.tools
+	@$(BIN)/python -m compileall -q rvtee pysecube monitors properties tests experiments
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || .ci/packages python3-venv

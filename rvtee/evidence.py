@@ -7,12 +7,10 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import msgspec
-
 from rvtee import observers
 from rvtee.monitors import Monitor, Verdict
 from rvtee.monitors.fact import Fact
-from rvtee.monitors.trace import TraceWriter, replay
+from rvtee.monitors.trace import TraceWriter, mark_waived, replay
 from rvtee.properties import events
 from rvtee.settings import Settings
 
@@ -59,19 +57,19 @@ class Recorder:
         # Wall-clock time for people, yet a step of that clock must not trip a deadline.
         self._epoch = time.time() - time.monotonic()
         self._flush_at = 0.0
+        self._header = {
+            "host": host,
+            "port": port,
+            "mode": settings.mode,
+            "device": settings.device,
+            "harden": settings.harden,
+            "pid": os.getpid(),
+            "paramiko": paramiko_version,
+            "waived": [{"property": number, "reason": why} for number, why in self.waived.items()],
+        }
         if settings.mode != "off" and settings.trace_dir is not None:
-            header = {
-                "host": host,
-                "port": port,
-                "mode": settings.mode,
-                "device": settings.device,
-                "harden": settings.harden,
-                "pid": os.getpid(),
-                "paramiko": paramiko_version,
-                "waived": [{"property": number, "reason": why} for number, why in self.waived.items()],
-            }
             try:
-                self._trace = TraceWriter(settings.trace_dir, header)
+                self._trace = TraceWriter(settings.trace_dir, self._header)
                 self.trace_path = str(self._trace.path)
             except OSError as error:
                 self._lose_trace(error)
@@ -149,12 +147,7 @@ class Recorder:
                 found = list(replay(self.trace_path, self._properties).verdicts)
             else:
                 found = Monitor(self._properties).verdicts(complete=False)
-        return [
-            msgspec.structs.replace(each, waived=True)
-            if each.property in self.waived and each.verdict == "violated"
-            else each
-            for each in found
-        ]
+        return mark_waived(found, self._header)
 
     def violations(self) -> list[Verdict]:
         return [each for each in self.verdicts() if each.verdict == "violated"]

@@ -68,7 +68,10 @@ def _properties(files: tuple[Path, ...]) -> tuple["Property", ...]:
     from rvtee.monitors import load_properties
     from rvtee.properties import CATALOGUE
 
-    return (*CATALOGUE, *(each for file in files for each in load_properties(file)))
+    properties = CATALOGUE
+    for file in files:
+        properties += load_properties(file, taken=properties)
+    return properties
 
 
 # Each parser takes a value and the folder that a relative path starts from.

@@ -46,6 +46,12 @@ find_package(Threads REQUIRED)
 add_library(secube SHARED child.cpp link.cpp secube.cpp shared_memory.cpp)
 target_include_directories(secube PUBLIC . PRIVATE "${ROOT}/firmware/ports/soft")
 target_link_libraries(secube PRIVATE Threads::Threads)
+# The shared C++ runtime would cost each Python process a megabyte, and may clash with one that conda brings.
+include(CheckLinkerFlag)
+check_linker_flag(CXX -static-libstdc++ HAVE_STATIC_LIBSTDCXX)
+if(HAVE_STATIC_LIBSTDCXX AND NOT RVTEE_SANITIZE)
+  target_link_options(secube PRIVATE -static-libstdc++ LINKER:--gc-sections,--exclude-libs,ALL)
+endif()
 
 install(TARGETS secube rvtee-device DESTINATION pysecube/_native)
 

@@ -83,7 +83,7 @@ def string(text):
     return struct.pack(">I", len(text)) + text
 
 
-@breaks(1, "send", 5)
+@breaks(1, "send", 50)
 def unknown_host_is_added(stage):
     stage.client = paramiko.SSHClient()
     stage.client.set_missing_host_key_policy(paramiko.AutoAddPolicy)

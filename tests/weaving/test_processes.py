@@ -50,7 +50,7 @@ def test_import_starts_nothing_and_loads_little():
         import rvtee, threading
         assert not {"paramiko", "click", "rich", "pysecube", "ctypes"} & set(sys.modules)
         import paramiko, psutil
-        assert not {"click", "rich", "pysecube"} & set(sys.modules)
+        assert not {"click", "rich", "pysecube", "msgspec"} & set(sys.modules)
         assert threading.active_count() == 1 and not psutil.Process().children()
     """
     run_program(source)

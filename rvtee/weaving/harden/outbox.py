@@ -250,7 +250,7 @@ class Outbox:
 
     def _write(self, batch: list[bytes]) -> None:
         packetizer = self._connection.device_packetizer
-        if packetizer is not None and len(batch) > 1:
+        if packetizer is not None and (len(batch) > 1 or (batch and batch[0][0] == numbers.CHANNEL_DATA)):
             packetizer.send_payloads(batch)
         else:
             for payload in batch:

@@ -6,16 +6,18 @@ Nothing here changes what Paramiko accepts.
 import logging
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import paramiko
 
 from rvtee.known_hosts import user_files
 from rvtee.known_hosts.names import DEFAULT_PORT
 from rvtee.known_hosts.trust import CONTRADICTED, IS_REVOKED, KNOWN, UNKNOWN, Trust
-from rvtee.properties import events
 from rvtee.weaving import key_stores
 from rvtee.weaving.loom import Advice, Proceed
+
+if TYPE_CHECKING:
+    from rvtee.properties.events import HostKey
 
 _log = logging.getLogger("rvtee")
 
@@ -82,11 +84,13 @@ class HostIdentity:
         if not self._program_trust and self._pinned is None:
             self._read_user_files()
 
-    def standing(self) -> events.HostKey:
+    def standing(self) -> "HostKey":
+        from rvtee.properties.events import HostKey  # `import rvtee` must not wait for the catalogue.
+
         key = self._transport.host_key
         if not isinstance(key, paramiko.PKey):  # a GSSAPI exchange has none
-            return events.HostKey(standing=None)
-        return events.HostKey(standing=self._judge(key), fingerprint=key.fingerprint)
+            return HostKey(standing=None)
+        return HostKey(standing=self._judge(key), fingerprint=key.fingerprint)
 
     def _judge(self, key: paramiko.PKey) -> str | None:
         if self._pinned is not None:
