@@ -30,6 +30,10 @@ class BadPacket(PeerFault):
     """The packet layer could not open a packet."""
 
 
+class HandshakeTimeout(PeerFault, EOFError):
+    """The first exchange stalled. Callers of stock Paramiko catch `EOFError` for that."""
+
+
 class ConnectionLost(SSHException, OSError):
     """The connection ended under an open channel. Callers of stock Paramiko catch `OSError` for that."""
 

@@ -17,8 +17,9 @@ from paramiko.util import format_binary
 import pysecube
 from pysecube import Fault, Frames
 from rvtee.weaving.delegate.discard import discard_then_close
-from rvtee.weaving.errors import BadPacket, DeviceError, PeerFault
+from rvtee.weaving.errors import BadPacket, ConnectionClosed, ConnectionLost, DeviceError, PeerFault
 from rvtee.weaving.messages import DATA_HEADER, ChannelData
+from rvtee.weaving.negotiation import macs_in_use
 
 if TYPE_CHECKING:
     from rvtee.weaving.connection import Connection
@@ -31,6 +32,7 @@ else:
 # Reads grow while the socket keeps filling them, so that an idle connection waits on a small buffer.
 _SMALLEST_READ = 1 << 14
 _LARGEST_READ = 1 << 18
+_AEAD_TAG = 16
 _FAULTS = {
     Fault.LENGTH: "Bad packet length: it is too short or past the limit of 256 KiB",
     Fault.ALIGNMENT: "Invalid packet blocking: the length is not a multiple of the block size",
@@ -149,17 +151,21 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
             self.slot.activate_out()
             self.set_outbound_compressor(compressor)
             # This resets Paramiko's counters, and a true engine tells it that keepalives may start.
-            self.set_outbound_cipher(True, 0, None, 0, b"")
+            self.set_outbound_cipher(True, 0, None, self._tag_sizes()[0], b"")
 
     def take_newkeys(self, decompressor: Any) -> None:
         with device_errors(self._connection):
             self.slot.activate_in()
         self.set_inbound_compressor(decompressor)
-        self.set_inbound_cipher(True, 0, None, 0, b"")
+        self.set_inbound_cipher(True, 0, None, self._tag_sizes()[1], b"")
         transport = self._connection.transport
         self._length_is_secret = (
             transport.remote_cipher.endswith("-cbc") and "-etm@" not in transport.remote_mac
         )
+
+    def _tag_sizes(self) -> list[int]:
+        transport = self._connection.transport
+        return [transport._mac_info[mac]["size"] if mac else _AEAD_TAG for mac in macs_in_use(transport)]
 
     def read_message(self) -> tuple[int, Message]:
         opened = self._opened
@@ -274,14 +280,15 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
             if not chunk:
                 if between_packets or self.closed:
                     raise EOFError
-                raise self._refuse("The connection was cut in the middle of a packet", opened=False)
+                kind = ConnectionLost if self._connection.transport.authenticated else ConnectionClosed
+                raise self._refuse("The connection was cut in the middle of a packet", kind)
             if len(chunk) == self._read_size:
                 self._read_size = min(4 * self._read_size, _LARGEST_READ)
             self._unopened = b"".join((self._unopened, chunk)) if self._unopened else chunk
 
-    def _refuse(self, reason: str, opened: bool = True) -> SSHException:
-        error = BadPacket(reason)
-        self._connection.refuse(error, packet=opened)
+    def _refuse(self, reason: str, kind: type[SSHException] = BadPacket) -> SSHException:
+        error = kind(reason)
+        self._connection.refuse(error, packet=kind is BadPacket)
         self._connection.blame(error)
         return error
 

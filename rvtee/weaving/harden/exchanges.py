@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from paramiko import SSHException
 
-from rvtee.weaving.errors import PeerFault
+from rvtee.weaving.errors import HandshakeTimeout, PeerFault
 from rvtee.weaving.harden.outbox import Outbox
 from rvtee.weaving.loom import Proceed, advise
 from rvtee.weaving.messages import StrictMessage, excerpt
@@ -61,7 +61,8 @@ class Exchanges:
             transport.clear_to_send_timeout if transport.initial_kex_done else transport.handshake_timeout
         )
         if self.running and time.monotonic() - self.progress_at > patience:
-            raise PeerFault(f"Key-exchange timed out: the server did not go on within {patience} seconds")
+            kind = PeerFault if transport.initial_kex_done else HandshakeTimeout
+            raise kind(f"Key-exchange timed out: the server did not go on within {patience} seconds")
 
     def join(self) -> None:
         """The server's KEXINIT has come. Ours must be on the wire before the two are compared."""

@@ -182,7 +182,7 @@ class Reader:
         connection, transport = self._connection, self._transport
         if connection.closed_by_program:
             return
-        if isinstance(error, EOFError | OSError):
+        if isinstance(error, EOFError | OSError) and not isinstance(error, PeerFault):
             reason = str(error) if isinstance(error, SSHException) else "The server closed the connection"
             if isinstance(error, OSError):
                 reason = f"The connection was lost: {error.strerror or error}"
