@@ -11,3 +11,5 @@ target_link_libraries(firmware_core PUBLIC OpenSSL::Crypto)
 add_executable(rvtee-device ports/soft/main.c ports/soft/process.c ports/soft/sandbox.c ports/soft/server.c ports/soft/vault.c)
 target_compile_definitions(rvtee-device PRIVATE _GNU_SOURCE)
 target_link_libraries(rvtee-device PRIVATE firmware_core PkgConfig::SECCOMP)
+
+include(identity/identity.cmake)

@@ -1,11 +1,16 @@
 """A device, and this process's link to it."""
 
-from typing import Self
+import os
+import threading
+from typing import TYPE_CHECKING, Self
 
 from pysecube._connection import Connection
 from pysecube._errors import DeviceFailure
 from pysecube._protocol import HANDLE_SIZE, VERSION, Command, numbers
 from pysecube._values import Info
+
+if TYPE_CHECKING:
+    from pysecube.keys import KeyStore
 
 
 class Device:
@@ -19,6 +24,7 @@ class Device:
 
         self._link = Link(locator, timeout)
         self.pid = self._link.pid
+        self._slow_turn = threading.Lock()
         try:
             self.info = self._hello()
         except BaseException:
@@ -39,6 +45,12 @@ class Device:
     def connect(self) -> Connection:
         """Takes a slot for one SSH connection."""
         return Connection(self._link, self._link.ask(numbers(Command.CONNECT)).take(HANDLE_SIZE), self.info)
+
+    def key_store(self, folder: str | os.PathLike[str]) -> "KeyStore":
+        """The identity keys. A soft device keeps them in `folder`, and a service in a folder of its own."""
+        from pysecube.keys import KeyStore
+
+        return KeyStore(self._link, self._slow_turn, folder)
 
     def _usage(self) -> tuple[int, int, int]:
         reply = self._link.ask(numbers(Command.USAGE))

@@ -19,6 +19,29 @@ class Status(IntEnum):
     NO_FREE_SLOT = 7
     KEYS_EXHAUSTED = 8
     CRYPTO_FAILED = 9
+    NO_STORE_FOLDER = 32
+    NO_STORE = 33
+    STORE_UNREADABLE = 34
+    STORE_UNWRITABLE = 35
+    STORE_DAMAGED = 36
+    STORE_TOO_NEW = 37
+    STORE_FULL = 38
+    STORE_BUSY = 39
+    LOCKED = 40
+    WRONG_PIN = 41
+    THROTTLED = 42
+    NO_SUCH_KEY = 43
+    NAME_TAKEN = 44
+    BAD_NAME = 45
+    BAD_POLICY = 46
+    BAD_KEY = 47
+    WRONG_PURPOSE = 48
+    NOT_A_LOGIN = 49
+    WRONG_SESSION = 50
+    BAD_HOST_SIGNATURE = 51
+    HOST_NOT_ALLOWED = 52
+    PRESENTED_NOT_ALLOWED = 53
+    LOGINS_EXHAUSTED = 54
 
 
 _REASONS = {
@@ -31,6 +54,31 @@ _REASONS = {
     Status.NO_FREE_SLOT: "it has no free slot; close some connections",
     Status.KEYS_EXHAUSTED: "these keys have sealed all the packets they may; rekey sooner",
     Status.CRYPTO_FAILED: "its cryptographic library failed",
+    Status.NO_STORE_FOLDER: "the service keeps no identity keys; start it with --state-dir",
+    Status.NO_STORE: "there is no key store yet; make a key with `rvtee key generate`",
+    Status.STORE_UNREADABLE: "it cannot read the key store; check the state folder and its permissions",
+    Status.STORE_UNWRITABLE: "it cannot write the key store; is it read-only, a link, or on a full disk?",
+    Status.STORE_DAMAGED: "the key store is damaged, and was left as it is; restore it from a backup",
+    Status.STORE_TOO_NEW: "the key store has a newer format; upgrade rvtee",
+    Status.STORE_FULL: "the key store is full; delete a key",
+    Status.STORE_BUSY: "another device has held the key store's lock for 30 seconds",
+    Status.LOCKED: "the key store is locked; give the PIN",
+    Status.WRONG_PIN: "the PIN is wrong",
+    Status.THROTTLED: "there were too many wrong PINs; wait ten seconds",
+    Status.NO_SUCH_KEY: "there is no key of that name; see `rvtee key list`",
+    Status.NAME_TAKEN: "a key of that name exists already",
+    Status.BAD_NAME: "a name has 1 to 64 ASCII letters, digits and ._-@, and starts with a letter or digit",
+    Status.BAD_POLICY: "only a key of purpose ssh can allow hosts (at most 256) or presented bindings",
+    Status.BAD_KEY: "that is no sound Ed25519, NIST ECDSA or RSA key (of 2048 to 8192 bits)",
+    Status.WRONG_PURPOSE: "the key has another purpose: an ssh key only logs in, and a sign key never does",
+    Status.NOT_A_LOGIN: "the data is not a user authentication request for this key",
+    Status.WRONG_SESSION: "the request belongs to another session or host than the bound one",
+    Status.BAD_HOST_SIGNATURE: "the host's signature over the session id does not verify",
+    Status.HOST_NOT_ALLOWED: "the key is not allowed to log in to this host (see --allow-host)",
+    Status.PRESENTED_NOT_ALLOWED: (
+        "this device did not run the key exchange, and the key was made without --allow-presented"
+    ),
+    Status.LOGINS_EXHAUSTED: "it has signed all the logins that one session may ask for",
 }
 
 

@@ -26,6 +26,18 @@ class Command(IntEnum):
     OPEN = 10
 
 
+class KeyCommand(IntEnum):
+    KEY_LIST = 32
+    KEY_UNLOCK = 33
+    KEY_LOCK = 34
+    KEY_ADD = 35
+    KEY_DELETE = 36
+    KEY_RESULT = 37
+    KEY_CHECK_HOST = 38
+    KEY_LOG_IN = 39
+    KEY_SIGN = 40
+
+
 def numbers(*values: int) -> bytes:
     return struct.pack(f">{len(values)}I", *values)
 
@@ -45,7 +57,8 @@ def refusal(request: bytes, response: bytes) -> Exception:
         test = response[STATUS_SIZE:].decode("ascii", "replace")
         return DeviceFailure(f"the device failed its self-test of {test!r}; repair its cryptographic library")
     try:
-        return Refused(Status(status), Command(Reader(request).number()).name)
+        number = Reader(request).number()
+        return Refused(Status(status), (Command if number < KeyCommand.KEY_LIST else KeyCommand)(number).name)
     except ValueError:
         return garbled()
 

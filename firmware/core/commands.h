@@ -10,7 +10,17 @@ struct call {
     struct connection *connection;
     struct reader in;
     struct writer out;
+    uint32_t command;
 };
+
+/* Commands that a port adds. It gets each request that the core does not know, in private memory. */
+struct extension {
+    enum status (*run)(struct call *call);
+    void (*drop_link)(struct link *link);
+};
+
+/* `given` has HANDLE_SIZE bytes. NULL unless it is the handle of an open connection of this link. */
+struct connection *find_connection(struct device *device, const struct link *link, struct bytes given);
 
 enum status command_kex_start(struct call *call);
 enum status command_kex_finish(struct call *call);

@@ -15,8 +15,7 @@ static void release(struct connection *connection) {
     crypto_wipe(connection, sizeof *connection);
 }
 
-static struct connection *find_connection(struct device *device, const struct link *link,
-                                          struct bytes given) {
+struct connection *find_connection(struct device *device, const struct link *link, struct bytes given) {
     uint8_t handle[HANDLE_SIZE];
     memcpy(handle, given.data, sizeof handle);
     uint32_t index = load_u32(handle);
@@ -113,11 +112,14 @@ static enum status run(const struct rule *rule, struct call *call) {
 }
 
 static enum status dispatch(struct call *call) {
-    uint32_t command = read_u32(&call->in);
+    uint32_t command = call->command = read_u32(&call->in);
     if (call->in.overrun)
         return STATUS_WRONG_LENGTH;
-    if (command >= sizeof rules / sizeof *rules || !rules[command].run)
-        return STATUS_UNKNOWN_COMMAND;
+    if (command >= sizeof rules / sizeof *rules || !rules[command].run) {
+        const struct extension *extension = call->device->extension;
+        return extension ? run(&(struct rule){extension->run, NO_CONNECTION, COPIED}, call)
+                         : STATUS_UNKNOWN_COMMAND;
+    }
     const struct rule *rule = &rules[command];
     if (rule->states != NO_CONNECTION) {
         struct bytes handle = read_bytes(&call->in, HANDLE_SIZE);
@@ -134,7 +136,7 @@ static enum status dispatch(struct call *call) {
 
 size_t device_handle(struct device *device, struct link *link, struct bytes request, uint8_t *response) {
     struct call call = {
-        device, link, NULL, {request.data, request.size, false}, {response, MAX_RESPONSE, false}};
+        device, link, NULL, {request.data, request.size, false}, {response, MAX_RESPONSE, false}, 0};
     struct writer status_field = write_later(&call.out, 4);
     if (device->failed_test) {
         write_u32(&status_field, STATUS_SELF_TEST_FAILED);
@@ -154,6 +156,8 @@ void device_start(struct device *device) {
 }
 
 void device_drop_link(struct device *device, struct link *link) {
+    if (device->extension)
+        device->extension->drop_link(link);
     for (uint32_t index = 0; link->connections && index < device->slots_used; index++)
         if (device->slots[index].owner == link)
             release(&device->slots[index]);

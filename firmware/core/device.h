@@ -22,6 +22,7 @@ enum {
 struct link {
     uint32_t connections;
     uint64_t busy_ns; /* Kept by the port, if it has a clock. */
+    void *extension_state;
 };
 
 enum state {
@@ -55,6 +56,8 @@ struct connection {
     bool strict;
     size_t session_id_size;
     uint8_t session_id[CRYPTO_MAX_DIGEST];
+    uint8_t first_host_key[32]; /* SHA-256 of the host key that the session id covers. */
+    uint32_t logins;            /* Signed with identity keys. */
     struct direction out, in;
     struct head head;
     struct agreement agreement;
@@ -66,11 +69,12 @@ struct frame {
     bool verified;
 };
 
-/* Starts as zeros. The port sets the first four fields and calls device_start. */
+/* Starts as zeros. The port sets the first five fields and calls device_start. */
 struct device {
     struct connection *slots; /* Zeros. Those from `slots_used` on have never been touched. */
     uint32_t slot_count, slots_per_link;
     bool memory_locked; /* No secret can be swapped out. The port keeps this true to the facts. */
+    const struct extension *extension; /* May stay NULL. */
 
     bool stack_is_dirty; /* Set by a command that handles long-lived secrets, for the port to wipe. */
     uint32_t slots_used;

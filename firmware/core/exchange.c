@@ -151,6 +151,11 @@ static enum status finish(struct call *call) {
         return STATUS_CRYPTO_FAILED;
     /* The first exchange alone fixes the session id (RFC 4253 section 7.2) and strict KEX. */
     if (connection->session_id_size == 0) {
+        struct crypto_hash hash;
+        crypto_hash_begin(&hash, HASH_SHA256);
+        crypto_hash_update(&hash, transcript.host_key.data, transcript.host_key.size);
+        if (!crypto_hash_end(&hash, connection->first_host_key))
+            return STATUS_CRYPTO_FAILED;
         memcpy(connection->session_id, digest, exchange_hash.size);
         connection->session_id_size = exchange_hash.size;
         connection->strict = lists(our_names, "kex-strict-c-v00@openssh.com") &&

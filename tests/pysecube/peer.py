@@ -194,7 +194,7 @@ class Peer:
         self.session_id = self.strict = None
         self.paddings = []
 
-    def begin(self, kex=X25519, suite=(GCM, None), suite_in=None, strict=(True, True)):
+    def begin(self, kex=X25519, suite=(GCM, None), suite_in=None, strict=(True, True), host_key=None):
         """Starts an exchange. Returns the arguments that finish it."""
         offered = group() if "exchange" in kex else None
         ours = self.connection.kex_start(kex, offered)
@@ -205,7 +205,7 @@ class Peer:
             "server_version": b"SSH-2.0-server",
             "client_kexinit": kexinit(kex + ",kex-strict-c-v00@openssh.com" * strict[0]),
             "server_kexinit": kexinit("kex-strict-s-v00@openssh.com," * strict[1] + kex),
-            "host_key": os.urandom(51),
+            "host_key": host_key or os.urandom(51),
         }
         hashed, extra = string(*transcript.values()), {}
         self.secret = string(mpint(int.from_bytes(shared)))

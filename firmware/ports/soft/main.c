@@ -14,12 +14,16 @@
 #include "sandbox.h"
 #include "server.h"
 #include "vault.h"
+#ifdef WITH_IDENTITY_KEYS
+#include "identity.h"
+#endif
 
 enum {
     EXIT_USAGE = 2
 };
 
 static struct server_options options = {.stop = -1, .listener = -1, .only_host = -1};
+static const char *state_folder;
 
 /* The sandbox keeps a service from removing its socket, so the next one does. */
 static void remove_if_stale(const struct sockaddr_un *address) {
@@ -75,7 +79,9 @@ static bool read_service_arguments(int count, char **arguments) {
         return false;
     options.users[options.user_count++] = geteuid();
     for (int i = 3; i < count; i += 2)
-        if (strcmp(arguments[i], "--allow-uid") != 0 || !allow_user(arguments[i + 1]))
+        if (strcmp(arguments[i], "--state-dir") == 0 && !state_folder)
+            state_folder = arguments[i + 1];
+        else if (strcmp(arguments[i], "--allow-uid") != 0 || !allow_user(arguments[i + 1]))
             return false;
     return true;
 }
@@ -86,11 +92,16 @@ int main(int count, char **arguments) {
     } else if (read_service_arguments(count, arguments)) {
         become_service(arguments[2]);
     } else {
-        fputs("usage: rvtee-device --listen PATH [--allow-uid UID]...\n", stderr);
+        fputs("usage: rvtee-device --listen PATH [--state-dir FOLDER] [--allow-uid UID]...\n", stderr);
         return EXIT_USAGE;
     }
-    require(chdir("/") == 0, "leave its folder");
     require(vault_start(), "take over libcrypto's memory");
+#ifdef WITH_IDENTITY_KEYS
+    require(files_start(options.only_host >= 0, state_folder), "open its state folder");
+    require(worker_start(vault_lock_stack, vault_wipe_stack), "start its worker thread");
+    options.extension = &identity_commands;
+#endif
+    require(chdir("/") == 0, "leave its folder");
     require(server_start(&options), "map its slots");
     if (options.listener >= 0 && server_failed_test()) {
         fprintf(stderr, "rvtee-device: it failed its self-test of %s\n", server_failed_test());

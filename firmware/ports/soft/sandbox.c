@@ -11,6 +11,10 @@
 
 #include <seccomp.h>
 
+#ifdef WITH_IDENTITY_KEYS
+#include "file_rules.h"
+#endif
+
 static bool close_from(int first) {
 #ifdef SYS_close_range
     if (syscall(SYS_close_range, first, ~0u, 0) == 0)
@@ -93,6 +97,12 @@ bool sandbox_confine(void) {
         result = allow(filter, "mmap", 1, not_executable);
     if (result == 0)
         result = allow(filter, "mmap2", 1, not_executable);
+#ifdef WITH_IDENTITY_KEYS
+    if (result == 0)
+        result = seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1); /* For the worker thread too. */
+    if (result == 0)
+        result = allow_store_files(filter);
+#endif
     if (result == 0)
         result = seccomp_load(filter);
     seccomp_release(filter);

@@ -6,7 +6,8 @@
 
 /* Forbids core dumps and debuggers, and closes every descriptor from `first_unwanted` on. */
 bool sandbox_isolate(int first_unwanted);
-/* From here on the process can open no file or socket, start no program and signal nobody. */
+/* From here on the process can open no socket and no file but the key store, start no program and signal
+ * nobody. */
 bool sandbox_confine(void);
 
 #endif

@@ -54,6 +54,7 @@ static server_review *review;
 
 bool server_start(const struct server_options *options) {
     review = options->review;
+    device.extension = options->extension;
     device.slot_count = options->listener < 0 ? SLOTS_PER_LINK : SERVICE_SLOTS;
     uint32_t shares = options->listener < 0 ? 1 : (uint32_t)options->user_count;
     share = (struct usage){MAX_HOSTS / shares, device.slot_count / shares};

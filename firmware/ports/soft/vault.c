@@ -12,11 +12,15 @@
 #include <openssl/crypto.h>
 
 enum {
-    STACK_DEPTH = 48 * 1024
+    STACK_DEPTH = 48 * 1024,
+    SCRATCH_SIZE = 8 * 1024 * 1024,
 };
 
-static bool all_locked = true;
-static uintptr_t page_mask, run_start, run_end;
+static _Atomic bool all_locked = true;
+static uintptr_t page_mask;
+static _Thread_local uintptr_t run_start, run_end;
+static _Thread_local void *scratch;
+static _Thread_local size_t scratch_size;
 
 void vault_lock(const void *memory, size_t size) {
     if (mlock(memory, size) != 0)
@@ -39,8 +43,23 @@ static void lock_block(const void *block, size_t size) {
         run_end = end;
 }
 
+/* Only scrypt asks for so much. On the heap it would stay for good, and use up the limit that keys need. */
+static void *map_scratch(size_t size) {
+    void *block = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (block == MAP_FAILED)
+        return NULL;
+    scratch_size = size;
+    return scratch = block;
+}
+
+static size_t size_of(void *block) {
+    return block == scratch ? scratch_size : malloc_usable_size(block);
+}
+
 static void *allocate(size_t size, const char *file, int line) {
     (void)file, (void)line;
+    if (size >= SCRATCH_SIZE && !scratch)
+        return map_scratch(size);
     void *block = malloc(size);
     if (block)
         lock_block(block, size);
@@ -49,15 +68,21 @@ static void *allocate(size_t size, const char *file, int line) {
 
 static void release(void *block, const char *file, int line) {
     (void)file, (void)line;
-    if (block)
-        explicit_bzero(block, malloc_usable_size(block));
-    free(block);
+    if (!block)
+        return;
+    explicit_bzero(block, size_of(block));
+    if (block == scratch) {
+        munmap(scratch, scratch_size);
+        scratch = NULL;
+    } else {
+        free(block);
+    }
 }
 
 static void *reallocate(void *old, size_t size, const char *file, int line) {
     void *block = size ? allocate(size, file, line) : NULL;
     if (block && old) {
-        size_t old_size = malloc_usable_size(old);
+        size_t old_size = size_of(old);
         memcpy(block, old, old_size < size ? old_size : size);
     }
     if (block || size == 0)
@@ -72,6 +97,10 @@ __attribute__((noinline)) static void clear_stack(bool lock) {
         vault_lock(below, sizeof below);
 }
 
+void vault_lock_stack(void) {
+    clear_stack(true);
+}
+
 void vault_wipe_stack(void) {
     clear_stack(false);
 }
@@ -82,6 +111,7 @@ bool vault_start(void) {
     /* Pages given back to the kernel would return unlocked. */
     mallopt(M_TRIM_THRESHOLD, -1);
     mallopt(M_MMAP_MAX, 0);
+    mallopt(M_ARENA_MAX, 1); /* A thread's own arena needs mprotect, which the sandbox forbids. */
 #endif
     clear_stack(true);
     return CRYPTO_set_mem_functions(allocate, reallocate, release);

@@ -1,0 +1,11 @@
+/* Identity keys, as a port sees them: call files_start and worker_start, and give the core these commands. */
+#ifndef FIRMWARE_IDENTITY_H
+#define FIRMWARE_IDENTITY_H
+
+#include "commands.h"
+#include "files.h"
+#include "worker.h"
+
+extern const struct extension identity_commands;
+
+#endif

@@ -1,0 +1,40 @@
+import pytest
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+
+from pysecube import Device
+from tests.support.keys import PIN, write_empty_store
+
+
+@pytest.fixture(scope="session")
+def private():
+    """A key of each type, whose value the tests know."""
+    return {
+        "ed25519": ed25519.Ed25519PrivateKey.generate(),
+        "ecdsa-p256": ec.generate_private_key(ec.SECP256R1()),
+        "ecdsa-p384": ec.generate_private_key(ec.SECP384R1()),
+        "ecdsa-p521": ec.generate_private_key(ec.SECP521R1()),
+        "rsa": rsa.generate_private_key(65537, 2048),
+    }
+
+
+@pytest.fixture
+def state(home, monkeypatch):
+    """The default state folder with an empty store in it, and the PIN in `pin_file`."""
+    folder = home / ".local/state/rvtee"
+    write_empty_store(folder)
+    (home / "pin").write_bytes(PIN + b"\n")
+    monkeypatch.setenv("RVTEE_PIN_FILE", str(home / "pin"))
+    return folder
+
+
+@pytest.fixture
+def device():
+    with Device() as started:
+        yield started
+
+
+@pytest.fixture
+def store(device, state):
+    unlocked = device.key_store(state)
+    unlocked.unlock(PIN)
+    return unlocked
