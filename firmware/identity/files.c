@@ -101,22 +101,18 @@ bool files_ends_with(int folder, struct bytes tail) {
     return same;
 }
 
-static bool write_draft(int folder, const char *draft, struct bytes content) {
-    int file = openat(folder, draft, O_WRONLY | O_CREAT | O_EXCL, 0600);
+static bool write_draft(int folder, struct bytes content) {
+    int file = openat(folder, draft_name, O_WRONLY | O_CREAT | O_EXCL, 0600);
     if (file < 0)
         return false;
     bool written = pwrite(file, content.data, content.size, 0) == (ssize_t)content.size && fsync(file) == 0;
     return close(file) == 0 && written;
 }
 
-bool files_replace_named(int folder, const char *name, const char *draft, struct bytes content) {
-    unlinkat(folder, draft, 0);
-    if (write_draft(folder, draft, content) && renameat(folder, draft, folder, name) == 0)
-        return fsync(folder) == 0;
-    unlinkat(folder, draft, 0);
-    return false;
-}
-
 enum status files_replace(int folder, struct bytes content) {
-    return files_replace_named(folder, store_name, draft_name, content) ? STATUS_OK : STATUS_STORE_UNWRITABLE;
+    unlinkat(folder, draft_name, 0);
+    if (write_draft(folder, content) && renameat(folder, draft_name, folder, store_name) == 0)
+        return fsync(folder) == 0 ? STATUS_OK : STATUS_STORE_UNWRITABLE;
+    unlinkat(folder, draft_name, 0);
+    return STATUS_STORE_UNWRITABLE;
 }

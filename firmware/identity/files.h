@@ -23,7 +23,5 @@ enum status files_read(int folder, bool before_write, uint8_t **content, size_t 
 bool files_ends_with(int folder, struct bytes tail);
 /* Under the lock. When it returns STATUS_OK the content is on the disk. */
 enum status files_replace(int folder, struct bytes content);
-/* The same for another file, whose two names the caller has had the sandbox admit. */
-bool files_replace_named(int folder, const char *name, const char *draft, struct bytes content);
 
 #endif
