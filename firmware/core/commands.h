@@ -13,7 +13,8 @@ struct call {
     uint32_t command;
 };
 
-/* Commands that a port adds. It gets each request that the core does not know, in private memory. */
+/* Commands that a port adds. Each request that the core does not know goes, in private memory, to one
+ * extension after another, until the answer is not STATUS_UNKNOWN_COMMAND. */
 struct extension {
     enum status (*run)(struct call *call);
     void (*drop_link)(struct link *link);

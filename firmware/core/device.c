@@ -111,15 +111,20 @@ static enum status run(const struct rule *rule, struct call *call) {
     return status;
 }
 
+static enum status run_extensions(struct call *call) {
+    enum status status = STATUS_UNKNOWN_COMMAND;
+    for (size_t i = 0; status == STATUS_UNKNOWN_COMMAND && call->device->extensions[i]; i++)
+        status = call->device->extensions[i]->run(call);
+    return status;
+}
+
 static enum status dispatch(struct call *call) {
     uint32_t command = call->command = read_u32(&call->in);
     if (call->in.overrun)
         return STATUS_WRONG_LENGTH;
-    if (command >= sizeof rules / sizeof *rules || !rules[command].run) {
-        const struct extension *extension = call->device->extension;
-        return extension ? run(&(struct rule){extension->run, NO_CONNECTION, COPIED}, call)
-                         : STATUS_UNKNOWN_COMMAND;
-    }
+    if (command >= sizeof rules / sizeof *rules || !rules[command].run)
+        return call->device->extensions ? run(&(struct rule){run_extensions, NO_CONNECTION, COPIED}, call)
+                                        : STATUS_UNKNOWN_COMMAND;
     const struct rule *rule = &rules[command];
     if (rule->states != NO_CONNECTION) {
         struct bytes handle = read_bytes(&call->in, HANDLE_SIZE);
@@ -156,8 +161,8 @@ void device_start(struct device *device) {
 }
 
 void device_drop_link(struct device *device, struct link *link) {
-    if (device->extension)
-        device->extension->drop_link(link);
+    for (size_t i = 0; device->extensions && device->extensions[i]; i++)
+        device->extensions[i]->drop_link(link);
     for (uint32_t index = 0; link->connections && index < device->slots_used; index++)
         if (device->slots[index].owner == link)
             release(&device->slots[index]);

@@ -22,6 +22,7 @@ enum {
 struct link {
     uint32_t connections;
     uint64_t busy_ns; /* Kept by the port, if it has a clock. */
+    uint32_t user;    /* Set by the port, if it has users. */
     void *extension_state;
 };
 
@@ -74,7 +75,7 @@ struct device {
     struct connection *slots; /* Zeros. Those from `slots_used` on have never been touched. */
     uint32_t slot_count, slots_per_link;
     bool memory_locked; /* No secret can be swapped out. The port keeps this true to the facts. */
-    const struct extension *extension; /* May stay NULL. */
+    const struct extension *const *extensions; /* Ends with NULL, or stays NULL. */
 
     bool stack_is_dirty; /* Set by a command that handles long-lived secrets, for the port to wipe. */
     uint32_t slots_used;

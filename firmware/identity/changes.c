@@ -57,7 +57,7 @@ static enum status create_store(struct change *change, struct bytes pin) {
 
 static enum status load_to_write(struct change *change) {
     keyring_clear(&change->keyring);
-    enum status status = files_lock(change->folder, &change->lock);
+    enum status status = files_lock(&key_store, change->folder, &change->lock);
     return status == STATUS_OK ? keyring_load(&change->keyring, change->folder, true) : status;
 }
 

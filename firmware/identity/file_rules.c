@@ -3,12 +3,10 @@
 
 #include <fcntl.h>
 
-#include "files.h"
-
 #define NAMED(argument, name)                                                                                \
     { argument, SCMP_CMP_EQ, (uintptr_t)(name), 0 }
 
-int allow_store_files(scmp_filter_ctx filter) {
+int allow_store_files(scmp_filter_ctx filter, const struct store *store) {
     const struct {
         const char *call;
         unsigned count;
@@ -20,12 +18,12 @@ int allow_store_files(scmp_filter_ctx filter) {
         {.call = "pwrite64"},
         {.call = "fsync"},
         {.call = "flock"},
-        {"openat", 1, {NAMED(1, store_name)}},
-        {"openat", 1, {NAMED(1, draft_name)}},
-        {"openat", 1, {NAMED(1, lock_name)}},
-        {"unlinkat", 1, {NAMED(1, draft_name)}},
-        {"renameat", 2, {NAMED(1, draft_name), NAMED(3, store_name)}},
-        {"renameat2", 2, {NAMED(1, draft_name), NAMED(3, store_name)}},
+        {"openat", 1, {NAMED(1, store->name)}},
+        {"openat", 1, {NAMED(1, store->draft)}},
+        {"openat", 1, {NAMED(1, store->lock)}},
+        {"unlinkat", 1, {NAMED(1, store->draft)}},
+        {"renameat", 2, {NAMED(1, store->draft), NAMED(3, store->name)}},
+        {"renameat2", 2, {NAMED(1, store->draft), NAMED(3, store->name)}},
     };
     int result = 0;
     for (size_t i = 0; result == 0 && i < sizeof rules / sizeof *rules; i++)

@@ -4,7 +4,9 @@
 
 #include <seccomp.h>
 
+#include "files.h"
+
 /* Call after files_start. Returns 0 or a negative errno, as libseccomp does. */
-int allow_store_files(scmp_filter_ctx filter);
+int allow_store_files(scmp_filter_ctx filter, const struct store *store);
 
 #endif

@@ -18,8 +18,7 @@ enum {
     READING = O_RDONLY | O_NONBLOCK,
 };
 
-const char store_name[] = "identity-keys", draft_name[] = "identity-keys.new",
-           lock_name[] = "identity-keys.lock";
+const struct store key_store = STORE_NAMED("identity-keys");
 
 static bool named_by_host;
 static int own_folder = -1;
@@ -53,8 +52,8 @@ enum status files_open_folder(struct bytes named, int *folder) {
     return *folder >= 0 ? STATUS_OK : errno == ENOENT ? STATUS_NO_STORE : STATUS_STORE_UNREADABLE;
 }
 
-enum status files_lock(int folder, int *lock) {
-    *lock = openat(folder, lock_name, O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK, 0600);
+enum status files_lock(const struct store *store, int folder, int *lock) {
+    *lock = openat(folder, store->lock, O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK, 0600);
     if (*lock < 0)
         return STATUS_STORE_UNWRITABLE;
     for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++) {
@@ -78,8 +77,9 @@ static enum status read_whole(int file, uint8_t **content, size_t *size) {
     return *content && pread(file, *content, *size, 0) == end ? STATUS_OK : STATUS_STORE_UNREADABLE;
 }
 
-enum status files_read(int folder, bool before_write, uint8_t **content, size_t *size) {
-    int file = openat(folder, store_name, READING | (before_write ? O_NOFOLLOW : 0));
+enum status files_read(const struct store *store, int folder, bool before_write, uint8_t **content,
+                       size_t *size) {
+    int file = openat(folder, store->name, READING | (before_write ? O_NOFOLLOW : 0));
     if (file < 0)
         return errno == ENOENT                  ? STATUS_NO_STORE
                : errno == ELOOP && before_write ? STATUS_STORE_UNWRITABLE
@@ -89,9 +89,9 @@ enum status files_read(int folder, bool before_write, uint8_t **content, size_t 
     return status;
 }
 
-bool files_ends_with(int folder, struct bytes tail) {
+bool files_ends_with(const struct store *store, int folder, struct bytes tail) {
     uint8_t found[CRYPTO_MAX_DIGEST];
-    int file = tail.size <= sizeof found ? openat(folder, store_name, READING) : -1;
+    int file = tail.size <= sizeof found ? openat(folder, store->name, READING) : -1;
     if (file < 0)
         return false;
     off_t start = lseek(file, -(off_t)tail.size, SEEK_END);
@@ -101,18 +101,18 @@ bool files_ends_with(int folder, struct bytes tail) {
     return same;
 }
 
-static bool write_draft(int folder, struct bytes content) {
-    int file = openat(folder, draft_name, O_WRONLY | O_CREAT | O_EXCL, 0600);
+static bool write_draft(const struct store *store, int folder, struct bytes content) {
+    int file = openat(folder, store->draft, O_WRONLY | O_CREAT | O_EXCL, 0600);
     if (file < 0)
         return false;
     bool written = pwrite(file, content.data, content.size, 0) == (ssize_t)content.size && fsync(file) == 0;
     return close(file) == 0 && written;
 }
 
-enum status files_replace(int folder, struct bytes content) {
-    unlinkat(folder, draft_name, 0);
-    if (write_draft(folder, content) && renameat(folder, draft_name, folder, store_name) == 0)
+enum status files_replace(const struct store *store, int folder, struct bytes content) {
+    unlinkat(folder, store->draft, 0);
+    if (write_draft(store, folder, content) && renameat(folder, store->draft, folder, store->name) == 0)
         return fsync(folder) == 0 ? STATUS_OK : STATUS_STORE_UNWRITABLE;
-    unlinkat(folder, draft_name, 0);
+    unlinkat(folder, store->draft, 0);
     return STATUS_STORE_UNWRITABLE;
 }

@@ -138,7 +138,7 @@ static enum status find_key(struct identity *identity, struct bytes named, struc
     enum status status = files_open_folder(named, &folder);
     if (status != STATUS_OK)
         return status;
-    if (!identity->decoded || !files_ends_with(folder, identity->keyring.checksum))
+    if (!identity->decoded || !files_ends_with(&key_store, folder, identity->keyring.checksum))
         status = reload(identity, folder);
     close(folder);
     if (status != STATUS_OK)

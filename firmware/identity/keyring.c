@@ -96,7 +96,7 @@ static bool sum_up(const uint8_t *file, size_t size, uint8_t *checksum) {
 /* The checksum tells a damaged salt from a wrong PIN, and a damaged version from a newer one. */
 enum status keyring_load(struct keyring *keyring, int folder, bool before_write) {
     uint8_t checksum[CHECKSUM_SIZE];
-    enum status status = files_read(folder, before_write, &keyring->file, &keyring->size);
+    enum status status = files_read(&key_store, folder, before_write, &keyring->file, &keyring->size);
     if (status != STATUS_OK)
         return status;
     if (keyring->size < MAGIC_SIZE + 4 + CHECKSUM_SIZE)
@@ -204,7 +204,8 @@ enum status keyring_save(const struct keyring *keyring, const struct record *add
                   crypto_gcm_seal(&cipher, nonce, clear, file + clear.size, secrets_size, tag) &&
                   sum_up(file, size, checksum);
     crypto_cipher_clear(&cipher);
-    enum status status = sealed ? files_replace(folder, (struct bytes){file, size}) : STATUS_CRYPTO_FAILED;
+    enum status status =
+        sealed ? files_replace(&key_store, folder, (struct bytes){file, size}) : STATUS_CRYPTO_FAILED;
     OPENSSL_clear_free(file, size);
     return status;
 }

@@ -22,7 +22,15 @@ enum {
     EXIT_USAGE = 2
 };
 
-static struct server_options options = {.stop = -1, .listener = -1, .only_host = -1};
+static const struct extension *const extensions[] = {
+#ifdef WITH_IDENTITY_KEYS
+    &identity_commands,
+#endif
+    NULL,
+};
+
+static struct server_options options = {
+    .stop = -1, .listener = -1, .only_host = -1, .extensions = extensions};
 static const char *state_folder;
 
 /* The sandbox keeps a service from removing its socket, so the next one does. */
@@ -99,7 +107,6 @@ int main(int count, char **arguments) {
 #ifdef WITH_IDENTITY_KEYS
     require(files_start(options.only_host >= 0, state_folder), "open its state folder");
     require(worker_start(vault_lock_stack, vault_wipe_stack), "start its worker thread");
-    options.extension = &identity_commands;
 #endif
     require(chdir("/") == 0, "leave its folder");
     require(server_start(&options), "map its slots");

@@ -101,7 +101,7 @@ bool sandbox_confine(void) {
     if (result == 0)
         result = seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1); /* For the worker thread too. */
     if (result == 0)
-        result = allow_store_files(filter);
+        result = allow_store_files(filter, &key_store);
 #endif
     if (result == 0)
         result = seccomp_load(filter);

@@ -35,6 +35,7 @@ enum {
 /* What one user holds. Each has an equal share of a service, so none can crowd another out. */
 struct usage {
     uint32_t hosts, slots;
+    uid_t id;
 };
 
 struct host {
@@ -54,10 +55,12 @@ static server_review *review;
 
 bool server_start(const struct server_options *options) {
     review = options->review;
-    device.extension = options->extension;
+    device.extensions = options->extensions;
     device.slot_count = options->listener < 0 ? SLOTS_PER_LINK : SERVICE_SLOTS;
     uint32_t shares = options->listener < 0 ? 1 : (uint32_t)options->user_count;
-    share = (struct usage){MAX_HOSTS / shares, device.slot_count / shares};
+    share = (struct usage){.hosts = MAX_HOSTS / shares, .slots = device.slot_count / shares};
+    for (size_t i = 0; i < shares; i++)
+        users[i].id = options->listener < 0 ? geteuid() : options->users[i];
     size_t size = device.slot_count * sizeof *device.slots;
     device.slots =
         mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -121,7 +124,7 @@ static void add_host(int socket, struct usage *user) {
         turn_away(socket, "this user has too many clients");
         return;
     }
-    hosts[index] = (struct host){.shared = share_memory(socket), .user = user};
+    hosts[index] = (struct host){.shared = share_memory(socket), .link.user = user->id, .user = user};
     if (!hosts[index].shared) {
         turn_away(socket, "it could not make shared memory");
         return;

@@ -21,8 +21,8 @@ struct server_options {
     pid_t parent;  /* Polled for, if it is not 0. */
     uid_t users[MAX_ALLOWED_USERS];
     size_t user_count;
-    const struct extension *extension; /* May be NULL. */
-    server_review *review;             /* May be NULL. */
+    const struct extension *const *extensions; /* Ends with NULL, or is NULL. */
+    server_review *review;                     /* May be NULL. */
 };
 
 /* Maps the slots and runs the self-tests. False with errno set. */
