@@ -164,7 +164,13 @@ def other_tables(results):
     ]
     if logs := results.get("ten_logs_of_1_gb"):
         rest.append(["Ten logs of 1 GB on one connection, both", ms(sum(logs))])
+    leaks = [
+        [label, *(f"{run['size'] / run['median'] / (1 << 20):.0f}" for run in runs.values())]
+        for work, label in (("leak_down", "Channel, down"), ("leak_send", "Sends to an undeclared socket"))
+        if (runs := only_size(results, work))
+    ]
     return [
+        table("The leak monitor, MB/s", ["Work", "Off", "On"], leaks),
         table("One trip to the device, µs", ["Packets sealed", "Link", "Computation"], trips),
         table("Other times, ms", ["Work", "Time"], rest),
     ]

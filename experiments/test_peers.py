@@ -30,6 +30,11 @@ def test_whole_file_read(bench):
     bench.compare("read", BULK, ["both"], ROUNDS)
 
 
+def test_leak_monitor(bench):
+    bench.compare("leak_down", BULK // 8, ["both", "leak monitor"], ROUNDS)
+    bench.compare("leak_send", BULK // 64, ["both", "leak monitor"], ROUNDS)
+
+
 def test_connect(bench):
     bench.compare("connect", 0, PARAMIKOS, ROUNDS, 3)
 

@@ -169,6 +169,16 @@ class ParamikoClient(Client):
 
         return self.timed_copy(size, send)
 
+    leak_down = down
+
+    def leak_send(self, size):
+        """Unrelated bytes to an undeclared socket, which the leak monitor must search in full."""
+        self.down(size)
+        with socket.socket(type=socket.SOCK_DGRAM) as sock:
+            sock.bind(("127.0.0.1", 0))
+            datagram, address = os.urandom(1 << 15), sock.getsockname()
+            return self.timed(lambda: [sock.sendto(datagram, address) for _ in range(size >> 15)])
+
     down_32k = functools.partialmethod(down, call=1 << 15)
     up_32k = functools.partialmethod(up, call=1 << 15)
 

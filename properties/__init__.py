@@ -1,9 +1,9 @@
 """The SSH event vocabulary and properties."""
 
 from rvtee.monitors import Property
-from rvtee.properties import algorithms, authentication, channels, exchange, packets, transport
+from rvtee.properties import algorithms, authentication, boundary, channels, exchange, packets, transport
 
-_LAYERS = (transport, algorithms, exchange, packets, authentication, channels)
+_LAYERS = (transport, algorithms, exchange, packets, authentication, channels, boundary)
 
 CATALOGUE: tuple[Property, ...] = tuple(
     sorted(

@@ -186,6 +186,33 @@ class NoneMacWarning(Fact):
     what = "none_mac_warning"
 
 
+class DeviceCommand(Fact):
+    """A command for this connection is about to go to the device. A SEAL or OPEN stands for a run."""
+
+    what = "device_command"
+    when = "BEFORE"
+
+    command: str
+
+
+class LeakWatch(Fact):
+    """The leak monitor is on, with these destinations declared."""
+
+    what = "leak_watch"
+
+    declared: tuple[str, ...]
+
+
+class Outflow(Fact):
+    """This connection's plaintext is about to go to an undeclared destination: raw, as base64 or as hex."""
+
+    what = "outflow"
+    when = "BEFORE"
+
+    destination: str
+    encoding: str
+
+
 class Clock(Fact):
     """Time passed a deadline on an idle connection."""
 

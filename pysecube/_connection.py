@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from struct import Struct
@@ -55,6 +55,10 @@ class Connection:
 
     def _head(self, command: Command) -> bytes:
         return numbers(command) + self._handle
+
+    def observe(self, observer: Callable[[str], None]) -> None:
+        """Calls `observer` with the name of each command for this connection. If it raises, none is sent."""
+        self._link.observers[self._handle] = observer
 
     def kex_start(self, kex: str, group: Group | None = None) -> bytes:
         """Makes the ephemeral key. Returns the body of the string or mpint to send.
@@ -161,6 +165,7 @@ class Connection:
             self._closed = True
             with suppress(DeviceFailure, Refused):
                 self._link.ask(self._head(Command.CLOSE))
+            self._link.observers.pop(self._handle, None)
 
     def __del__(self) -> None:
         self.close()

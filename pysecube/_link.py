@@ -8,7 +8,16 @@ from functools import cache
 from importlib import resources
 
 from pysecube._errors import DeviceFailure, Refused, Status
-from pysecube._protocol import CONTROL_CAPACITY, STATUS_SIZE, Reader, garbled, refusal
+from pysecube._protocol import (
+    COMMAND_SIZE,
+    CONTROL_CAPACITY,
+    HANDLE_SIZE,
+    STATUS_SIZE,
+    Reader,
+    command_name,
+    garbled,
+    refusal,
+)
 from pysecube._values import Bytes
 
 _OK = bytes(STATUS_SIZE)
@@ -73,6 +82,8 @@ class Link:
     def __init__(self, locator: str, timeout: float) -> None:
         self._library = library = _library()
         self._trip = library.secube_trip
+        # By handle: who is told of each command for that connection, before it goes.
+        self.observers: dict[bytes, Callable[[str], None]] = {}
         if locator == "soft":
             connect, path = library.secube_spawn, native_file("rvtee-device")
             problem, advice = "the soft device did not start", _REINSTALL
@@ -89,6 +100,8 @@ class Link:
 
     def trip(self, head: bytes, body: Bytes, body_size: int, capacity: int) -> tuple[bytes, int]:
         """Sends `head` and the start of `body`. Returns a new buffer, and the size of the response in it."""
+        if observer := self.observers.get(head[COMMAND_SIZE : COMMAND_SIZE + HANDLE_SIZE]):
+            observer(command_name(head[:COMMAND_SIZE]))
         response = _blank_bytes(None, capacity)
         source = body if isinstance(body, bytes) else _pointer(body, body_size)
         size: int = self._trip(self._link, head, len(head), source, body_size, response, capacity)

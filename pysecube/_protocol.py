@@ -7,6 +7,7 @@ from pysecube._errors import DeviceFailure, Refused, Status
 
 VERSION = 1
 HANDLE_SIZE = 16
+COMMAND_SIZE = 4
 STATUS_SIZE = 4
 SELF_TEST_FAILED = 10
 CONTROL_CAPACITY = 4096
@@ -40,6 +41,13 @@ class KeyCommand(IntEnum):
 
 def numbers(*values: int) -> bytes:
     return struct.pack(f">{len(values)}I", *values)
+
+
+_NAMES = {numbers(command): command.name for command in (*Command, *KeyCommand)}
+
+
+def command_name(field: bytes) -> str:
+    return _NAMES.get(field) or f"command {int.from_bytes(field)}"
 
 
 def strings(*values: bytes) -> bytes:

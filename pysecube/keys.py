@@ -188,6 +188,8 @@ class KeyStore:
         `made_on` is the connection whose exchange this device ran. Without it the binding is presented.
         """
         handle = made_on._handle if made_on else b""
+        if made_on and (observer := made_on._link.observers.get(handle)):
+            observer(KeyCommand.KEY_LOG_IN.name)
         return self._ask(
             KeyCommand.KEY_LOG_IN, self._folder + strings(_encoded(name), handle, *binding, request)
         )

@@ -49,6 +49,8 @@ class Recorder:
         self.trace_path: str | None = None
         self.on_end: list[Callable[[Recorder], None]] = []
         self._settings = settings
+        self._identity = (host, port, paramiko_version)
+        self._sequel: Recorder | None = None
         self._properties = settings.properties()
         self._monitor = None if settings.mode in ("record", "off") else Monitor(self._properties)
         self._trace: TraceWriter | None = None
@@ -105,6 +107,14 @@ class Recorder:
             self._lose_trace(trouble)
         return True
 
+    def record_late(self, fact: Fact) -> None:
+        """A finished trace stays as it is, so a fact that comes after the end gets a trace of its own."""
+        sequel = self._sequel = Recorder(self._settings, *self._identity)
+        try:
+            sequel.record(fact)
+        finally:
+            sequel.end("closed")
+
     def tick(self) -> None:
         """An idle connection has no events, so its deadlines and its trace need a nudge."""
         if self._monitor is not None and self._epoch + time.monotonic() > self._monitor.deadline:
@@ -147,7 +157,8 @@ class Recorder:
                 found = list(replay(self.trace_path, self._properties).verdicts)
             else:
                 found = Monitor(self._properties).verdicts(complete=False)
-        return mark_waived(found, self._header)
+        late = {each.property: each for each in self._sequel.violations()} if self._sequel else {}
+        return mark_waived((late.get(each.property, each) for each in found), self._header)
 
     def violations(self) -> list[Verdict]:
         return [each for each in self.verdicts() if each.verdict == "violated"]

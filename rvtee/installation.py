@@ -9,19 +9,19 @@ from typing import Any
 
 from rvtee import settings
 
-_unweave: Callable[[], None] | None = None
+# What undoes each weaving so far, oldest first.
+on_uninstall: list[Callable[[], None]] = []
 
 
 def _weave() -> None:
-    global _unweave
-    if _unweave is None:
+    if not on_uninstall:
         from rvtee.weaving.hooks import weave_paramiko
 
-        _unweave = weave_paramiko()
+        on_uninstall.append(weave_paramiko())
 
 
 def is_woven() -> bool:
-    return _unweave is not None
+    return bool(on_uninstall)
 
 
 class _WeavingLoader:
@@ -66,12 +66,12 @@ def install() -> None:
 
 def uninstall() -> None:
     """Gives Paramiko its own functions back. Open connections keep their monitors and their device."""
-    global _unweave
     if _finder in sys.meta_path:
         sys.meta_path.remove(_finder)
-    if _unweave is not None:
-        unweave, _unweave = _unweave, None
-        unweave()
+    undoings = on_uninstall[::-1]
+    on_uninstall.clear()
+    for undo in undoings:
+        undo()
 
 
 def _is_command_line() -> bool:

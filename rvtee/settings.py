@@ -23,6 +23,12 @@ class SettingError(ValueError):
     """A setting has an unknown name or value."""
 
 
+def matches_host(pattern: str, host: str, port: int | None) -> bool:
+    """As in ssh_config, only * and ? are special."""
+    pattern = pattern.lower().replace("[", "[[]")
+    return any(fnmatch.fnmatchcase(name.lower(), pattern) for name in (host, f"{host}:{port}"))
+
+
 class Waiver(NamedTuple):
     property: int | str
     host: str
@@ -40,6 +46,7 @@ class Settings(NamedTuple):
     pin_file: Path | None
     waive: tuple[Waiver, ...]
     property_files: tuple[Path, ...]
+    leak_allow: tuple[str, ...] | None
     origins: Mapping[str, str]
 
     def properties(self) -> tuple["Property", ...]:
@@ -47,12 +54,10 @@ class Settings(NamedTuple):
 
     def waived(self, host: str, port: int | None) -> dict[int, str]:
         """The reason for each property that is waived for this host."""
-        names = [host.lower(), f"{host}:{port}".lower()]
         return {
             self.number_of(waiver.property): waiver.reason
             for waiver in self.waive
-            # As in ssh_config, only * and ? are special.
-            if any(fnmatch.fnmatchcase(name, waiver.host.lower().replace("[", "[[]")) for name in names)
+            if matches_host(waiver.host, host, port)
         }
 
     def number_of(self, reference: int | str) -> int:
@@ -113,6 +118,18 @@ def _paths(value: object, base: Path) -> tuple[Path, ...]:
     return tuple(_path(each, base) for each in (value if isinstance(value, list | tuple) else [value]))
 
 
+def _destinations(value: object, _: Path) -> tuple[str, ...] | None:
+    if isinstance(value, str):
+        if value.strip().lower() in ("off", "none"):
+            return None if value.strip().lower() == "off" else ()
+        value = value.split(",")
+    if not isinstance(value, list | tuple) or not all(
+        isinstance(each, str) and each.strip() for each in value
+    ):
+        raise ValueError("off, none, or a list of destinations such as 127.0.0.1 and *.example:443")
+    return tuple(each.strip() for each in value)
+
+
 def _at_most(limit: int, kind: Callable[[str], float]) -> Callable[[object, Path], float]:
     def parse(value: object, _: Path) -> float:
         try:
@@ -150,6 +167,7 @@ _PARSERS: dict[str, Callable[[object, Path], Any]] = {
     "pin_file": _path,
     "waive": _waivers,
     "property_files": _paths,
+    "leak_allow": _destinations,
 }
 
 _Layer = dict[str, tuple[Any, str]]
@@ -216,6 +234,7 @@ def _resolve(file: Path | None, environment: Mapping[str, str], configured: _Lay
         "pin_file": None,
         "waive": (),
         "property_files": (),
+        "leak_allow": None,
     }
     values |= {name: value for name, (value, _) in layer.items()}
     values.setdefault("trace_dir", values["state_dir"] / "traces")

@@ -30,7 +30,7 @@ def _shown(name: str, value: object) -> str:
         return ", ".join(f"{each.property} for {each.host!r}" for each in value) or "none"
     if isinstance(value, tuple):
         return ", ".join(map(str, value)) or "none"
-    return str(value) if value is not None else "off" if name == "trace_dir" else "none"
+    return str(value) if value is not None else "off" if name in ("trace_dir", "leak_allow") else "none"
 
 
 def _check_weaving(_: Settings) -> str:

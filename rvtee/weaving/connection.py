@@ -15,7 +15,7 @@ from rvtee.monitors.fact import Fact
 from rvtee.properties import events
 from rvtee.settings import Settings
 from rvtee.weaving import lifecycle
-from rvtee.weaving.errors import PeerFault, PropertyViolation
+from rvtee.weaving.errors import PeerFault, PropertyViolation, as_error
 from rvtee.weaving.loom import Proceed, advise
 from rvtee.weaving.negotiation import Negotiation
 from rvtee.weaving.watch.host_identity import HostIdentity
@@ -23,12 +23,6 @@ from rvtee.weaving.watch.host_identity import HostIdentity
 if TYPE_CHECKING:
     from rvtee.weaving.delegate.packetizer import DevicePacketizer
     from rvtee.weaving.harden.outbox import Outbox
-
-
-def _as_error(breach: Breach) -> SSHException:
-    error = (PropertyViolation if breach.fields else SSHException)(str(breach))
-    vars(error).update(breach.fields)
-    return error
 
 
 class Connection:
@@ -40,7 +34,7 @@ class Connection:
         try:
             self.recorder = Recorder(settings, self.identity.label, self.identity.port, paramiko.__version__)
         except Breach as breach:
-            raise _as_error(breach) from None
+            raise as_error(breach) from None
         self.negotiation = Negotiation(transport)
         self.failure: SSHException | None = None
         self.closed_by_program = False
@@ -58,7 +52,7 @@ class Connection:
             if (self.failure is None or self._may_follow_failure(fact)) and self.recorder.record(fact, bulk):
                 return
         except Breach as breach:
-            self.fail(_as_error(breach))
+            self.fail(as_error(breach))
         raise self.error() or EOFError()
 
     def _may_follow_failure(self, fact: Fact) -> bool:
@@ -74,7 +68,7 @@ class Connection:
         try:
             self.recorder.record(fact)
         except Breach as breach:
-            self.fail(_as_error(breach))
+            self.fail(as_error(breach))
 
     def refuse(self, error: Exception, packet: bool = False) -> None:
         if self.settings.mode != "off":
@@ -85,7 +79,7 @@ class Connection:
         try:
             self.recorder.tick()
         except Breach as breach:
-            self.fail(_as_error(breach))
+            self.fail(as_error(breach))
         for callback in self.on_tick:
             callback()
         check_keepalive()

@@ -1,6 +1,11 @@
 """Errors, sorted by who must act."""
 
+from typing import TYPE_CHECKING
+
 from paramiko import SSHException
+
+if TYPE_CHECKING:
+    from rvtee.evidence import Breach
 
 
 class PropertyViolation(SSHException):
@@ -14,6 +19,12 @@ class PropertyViolation(SSHException):
     event: int | None
     host: str
     trace: str | None
+
+
+def as_error(breach: "Breach") -> SSHException:
+    error = (PropertyViolation if breach.fields else SSHException)(str(breach))
+    vars(error).update(breach.fields)
+    return error
 
 
 class DeviceError(SSHException):

@@ -20,6 +20,7 @@ class Advice(NamedTuple):
     owner: type | ModuleType
     name: str
     advisor: Advisor
+    inherited: bool = False
 
     def aspect(self, proceed: Proceed) -> Proceed:
         advisor = self.advisor
@@ -45,9 +46,10 @@ def weave(advice: Iterable[Advice]) -> Callable[[], None]:
     """Weaves all of the advice or none, and returns what undoes it."""
     advice = list(advice)
     for item in advice:
-        require(item.owner, [item.name])
+        if not item.inherited:
+            require(item.owner, [item.name])
     rollbacks = [
-        aspectlib.weave(item.owner, item.aspect, methods=[item.name], subclasses=False, bases=False)
+        aspectlib.weave(item.owner, item.aspect, methods=[item.name], subclasses=False, bases=item.inherited)
         for item in advice
     ]
 

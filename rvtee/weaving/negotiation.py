@@ -83,7 +83,8 @@ class Negotiation:
         message = Message(body)
         if is_group_exchange(self.name) and msg == GEX_GROUP:
             self._prime = _integer(message.get_binary())
-            self.generator_valid = 1 < _integer(message.get_binary()) < self._prime - 1
+            generator = _integer(message.get_binary())
+            self.generator_valid = self._prime % 2 == 1 and 1 < generator < self._prime - 1
             self.min_bits = getattr(self._transport.kex_engine, "min_bits", None)
             self.max_bits = getattr(self._transport.kex_engine, "max_bits", None)
         elif msg == (GEX_REPLY if is_group_exchange(self.name) else KEX_REPLY):

@@ -176,6 +176,7 @@ def test_flow_violates_nothing(flow):
 
 def test_every_property_can_hold():
     c = accept(logged_in().kex().open().send(98, channel=7, name="x11-req"), "x11")
+    c.add(ev.DeviceCommand("SEAL")).add(ev.LeakWatch(()))
     c.send(94, channel=7, amount=1).receive(15).send(3).send(1).end()
     assert {verdict.verdict for verdict in c.verdicts().values()} == {"held"}
 

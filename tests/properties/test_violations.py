@@ -27,6 +27,13 @@ def logged_in(agreement=None):
     return keyed(agreement).service().send(50).receive(52)
 
 
+def commanded(*commands):
+    conversation = Conversation()
+    for command in commands:
+        conversation.add(ev.DeviceCommand(command))
+    return conversation.here()
+
+
 def opened():
     return logged_in().open()
 
@@ -152,6 +159,11 @@ CASES = {
         80,
     ),
     (35, "own packetizer"): Conversation().add(ev.Begin(True, True, "its own packetizer")).here(),
+    (36, "out of order"): commanded("KEX_START", "KEX_FINISH", "ACTIVATE_OUT", "ACTIVATE_OUT"),
+    (36, "login before an exchange"): commanded("SEAL", "KEX_START", "KEY_LOG_IN"),
+    (36, "unknown command"): commanded("command 200"),
+    (36, "after close"): commanded("CLOSE", "SEAL"),
+    (37, "outflow"): Conversation().add(ev.LeakWatch(())).add(ev.Outflow("192.0.2.1:80", "hex")).here(),
 }
 
 
@@ -163,7 +175,7 @@ def test_only_this_property_fires_and_at_the_marked_event(case):
 
 
 def test_every_property_has_a_case():
-    assert {number for number, _ in CASES} == {each.number for each in CATALOGUE} >= set(range(1, 36))
+    assert {number for number, _ in CASES} == {each.number for each in CATALOGUE} >= set(range(1, 38))
 
 
 def test_an_unknown_host_is_told_from_a_contradicted_one():

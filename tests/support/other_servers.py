@@ -22,7 +22,9 @@ from tests.support.tools import listening, need, wait_until
 def _unshared_folder():
     """TinySSH refuses keys below any folder that others may write to, as /tmp is."""
     for folder in (Path(f"/run/user/{os.getuid()}"), Path("/run"), Path(__file__).parent):
-        if os.access(folder, os.W_OK) and not any(p.stat().st_mode & 0o022 for p in (folder, *folder.parents)):
+        if os.access(folder, os.W_OK) and not any(
+            p.stat().st_mode & 0o022 for p in (folder, *folder.parents)
+        ):
             return folder
     return (pytest.fail if os.environ.get("CI") else pytest.skip)("no folder is private enough for TinySSH")
 

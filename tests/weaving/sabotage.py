@@ -399,3 +399,16 @@ def program_brings_its_own_packetizer(stage):
 
     rvtee.configure(waive=[{"property": 17, "host": "*", "reason": "it follows from 35"}])
     stage.run(transport_factory=lambda *args, **kwargs: Transport(*args, packetizer_class=Own, **kwargs))
+
+
+@breaks(36, "device_command")
+def keys_are_activated_out_of_turn(stage):
+    stage.connect()
+    stage.transport.packetizer.slot.activate_out()
+
+
+@breaks(36, "device_command")
+def device_is_sent_a_command_of_no_state(stage):
+    stage.connect()
+    slot = stage.transport.packetizer.slot
+    slot._link.ask(struct.pack(">I", 200) + slot._handle)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from rvtee.properties import events
-from rvtee.weaving.watch import logs
+from rvtee.weaving.watch import boundary, logs
 from rvtee.weaving.watch.device_packets import DevicePackets
 from rvtee.weaving.watch.exchange import ExchangeWatch
 from rvtee.weaving.watch.stock_keys import StockKeys
@@ -19,6 +19,7 @@ def attach(connection: "Connection", obstacle: str | None) -> None:
     ExchangeWatch(connection)
     if connection.device_packetizer is not None:
         DevicePackets(connection.device_packetizer, wire)
+        boundary.attach(connection, connection.device_packetizer.slot)
     else:
         StockPackets(connection, wire, StockKeys(connection))
     logs.attach(connection)
@@ -29,3 +30,7 @@ def attach(connection: "Connection", obstacle: str | None) -> None:
             reason=obstacle,
         )
     )
+    if connection.settings.leak_allow is not None:
+        from rvtee.weaving.watch import leaks
+
+        leaks.attach(connection, connection.settings.leak_allow)

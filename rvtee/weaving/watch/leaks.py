@@ -1,0 +1,155 @@
+"""Property 37: remembers what channels receive, and searches what the process sends through other sockets."""
+
+import socket
+import ssl
+import weakref
+import zlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from paramiko import Message
+
+from rvtee import installation
+from rvtee.evidence import Breach
+from rvtee.leaks.destinations import Destination, destination_of, with_addresses
+from rvtee.leaks.fingerprints import OVERLAP, Fingerprints
+from rvtee.properties import events
+from rvtee.properties import messages as numbers
+from rvtee.weaving.errors import as_error
+from rvtee.weaving.loom import Advice, Advisor, Proceed, advise, weave
+from rvtee.weaving.messages import ChannelData
+
+if TYPE_CHECKING:
+    from rvtee.weaving.connection import Connection
+
+_SEARCH_BYTES = 1 << 18
+
+
+class _Source:
+    """A connection whose plaintext is remembered, perhaps long after its end."""
+
+    def __init__(self, connection: "Connection", declared: tuple[str, ...]) -> None:
+        self.declared = declared
+        self._connection = weakref.ref(connection)
+        self._recorder = connection.recorder
+        self._reported = False
+        self._breach: Breach | None = None
+
+    def report(self, fact: events.Outflow) -> None:
+        if not self._reported:
+            self._reported = True
+            try:
+                if not self._recorder.record(fact):
+                    self._recorder.record_late(fact)
+            except Breach as breach:
+                self._breach = breach.with_traceback(None)
+                if connection := self._connection():
+                    connection.fail(as_error(breach))
+        if self._breach is not None:
+            raise as_error(self._breach)
+
+
+class _Outlet:
+    """What one socket's next send is searched together with."""
+
+    overlap = b""
+    # The length and checksum of what a partial send left over, which has been searched already.
+    unsent = (0, 0)
+
+
+_fingerprints: Fingerprints[_Source] = Fingerprints()
+_declarations: set[tuple[str, ...]] = set()
+_outlets: "weakref.WeakKeyDictionary[Any, _Outlet]" = weakref.WeakKeyDictionary()
+_ssh_sockets: "weakref.WeakSet[Any]" = weakref.WeakSet()
+_woven_classes: set[type] = set()
+
+
+def _search(destination: Destination, outlet: _Outlet, data: memoryview) -> None:
+    length, checksum = outlet.unsent
+    start = length if 0 < length <= len(data) and zlib.crc32(data[:length]) == checksum else 0
+    for offset in range(start, len(data), _SEARCH_BYTES):
+        part = outlet.overlap + data[offset : offset + _SEARCH_BYTES]
+        for source, encoding in _fingerprints.find(part).items():
+            if not destination.is_declared(source.declared):
+                source.report(events.Outflow(destination=str(destination), encoding=encoding))
+        outlet.overlap = part[-OVERLAP:]
+
+
+def _send_checked(sock: Any, data: Any, address: Any, send: Callable[[], Any]) -> Any:
+    if sock in _ssh_sockets:
+        return send()
+    destination = destination_of(sock, address)
+    if all(destination.is_declared(declared) for declared in tuple(_declarations)):
+        return send()
+    outlet = _outlets.setdefault(sock, _Outlet())
+    view = memoryview(data).cast("B")
+    _search(destination, outlet, view)
+    sent = 0
+    try:
+        result = send()
+        sent = len(view) if result is None else result
+        return result
+    finally:
+        outlet.unsent = (len(view) - sent, zlib.crc32(view[sent:]))
+
+
+def _send(proceed: Proceed, sock: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
+    return _send_checked(sock, data, None, lambda: proceed(sock, data, *args, **kwargs))
+
+
+def _sendto(proceed: Proceed, sock: Any, data: Any, *args: Any) -> Any:
+    return _send_checked(sock, data, args[-1] if args else None, lambda: proceed(sock, data, *args))
+
+
+def _sendmsg(proceed: Proceed, sock: Any, buffers: Any, *args: Any) -> Any:
+    buffers = list(buffers)
+    address = args[2] if len(args) > 2 else None
+    return _send_checked(sock, b"".join(buffers), address, lambda: proceed(sock, buffers, *args))
+
+
+def _weave_sockets() -> None:
+    """gevent may have replaced these classes since an earlier connection."""
+    plain: dict[str, Advisor] = {"send": _send, "sendall": _send, "sendto": _sendto, "sendmsg": _sendmsg}
+    # A TLS socket's `sendall` calls its `send`.
+    tables: dict[type, dict[str, Advisor]] = {
+        socket.socket: plain,
+        ssl.SSLSocket: {"send": _send, "write": _send},
+        ssl.SSLObject: {"write": _send},
+    }
+    for owner, table in tables.items():
+        if owner not in _woven_classes:
+            _woven_classes.add(owner)
+            advice = [Advice(owner, name, advisor, inherited=True) for name, advisor in table.items()]
+            installation.on_uninstall += [weave(advice), _woven_classes.clear]
+
+
+def attach(connection: "Connection", patterns: tuple[str, ...]) -> None:
+    source = _Source(connection, with_addresses(patterns))
+    _declarations.add(source.declared)
+    _weave_sockets()
+    if isinstance(connection.transport.sock, socket.socket):
+        _ssh_sockets.add(connection.transport.sock)
+    # By channel and message number: the last bytes of a stream, too few to make a piece.
+    carried: dict[tuple[int, int], bytes] = {}
+
+    def remember(channel: int, msg: int, data: bytes) -> None:
+        carried[channel, msg] = _fingerprints.remember(carried.get((channel, msg), b"") + data, source)
+
+    def read_message(proceed: Proceed) -> tuple[int, Any]:
+        msg, message = proceed()
+        if isinstance(message, ChannelData):
+            remember(message.channel, msg, message.data)
+        elif numbers.CHANNEL_DATA <= msg <= numbers.CHANNEL_CLOSE:
+            fields = Message(message.asbytes())
+            channel = fields.get_int()
+            if msg in (numbers.CHANNEL_EOF, numbers.CHANNEL_CLOSE):
+                carried.pop((channel, numbers.CHANNEL_DATA), None)
+                carried.pop((channel, numbers.CHANNEL_EXTENDED_DATA), None)
+            else:
+                if msg == numbers.CHANNEL_EXTENDED_DATA:
+                    fields.get_int()
+                remember(channel, msg, fields.get_binary())
+        return msg, message
+
+    advise(connection.transport.packetizer, "read_message", read_message)
+    connection.check(events.LeakWatch(declared=patterns))
