@@ -29,6 +29,12 @@ class Client:
         action()
         return time.perf_counter() - start
 
+    @functools.cache  # noqa: B019 (a client lives as long as its process)
+    def sink(self, size):
+        """A command that fails unless its input is the content. A file would measure the server's paging."""
+        with open(self.source(size), "rb") as file:
+            return f'test "$(cksum)" = "{subprocess.check_output(["cksum"], stdin=file, text=True).strip()}"'
+
     def timed_copy(self, size, action):
         seconds = self.timed(action)
         content.check_file(self.copy, size)
@@ -161,13 +167,13 @@ class ParamikoClient(Client):
 
     def up(self, size, call=CALL_BYTES):
         def send():
-            with self._start(f"cat > {self.copy}") as channel:
+            with self._start(self.sink(size)) as channel:
                 for block in content.blocks(size, call):
                     channel.sendall(block)
                 channel.shutdown_write()
                 assert channel.recv_exit_status() == 0
 
-        return self.timed_copy(size, send)
+        return self.timed(send)
 
     leak_down = down
 
@@ -231,14 +237,14 @@ class AsyncsshClient(Client):
 
     def up(self, size):
         async def send():
-            async with self.ssh.create_process(f"cat > {self.copy}", encoding=None) as process:
+            async with self.ssh.create_process(self.sink(size), encoding=None) as process:
                 for block in content.blocks(size, CALL_BYTES):
                     process.stdin.write(block)
                     await process.stdin.drain()
                 process.stdin.write_eof()
                 await process.wait(check=True)
 
-        return self.timed_copy(size, lambda: self.run(send()))
+        return self.timed(lambda: self.run(send()))
 
     def get(self, size):
         return self.timed_copy(size, lambda: self.run(self.sftp.get(self.source(size), self.copy)))
@@ -269,7 +275,9 @@ class OpensshClient(Client):
 
     def up(self, size):
         with open(self.source(size), "rb") as file:
-            return self.timed_copy(size, lambda: self._ssh(f"cat > {self.copy}", stdin=file).wait())
+            return self.timed(
+                lambda: subprocess.run([*self.site["ssh"], self.sink(size)], stdin=file, check=True)
+            )
 
     def get(self, size):
         return self.timed_copy(size, lambda: self._sftp(f"get {self.source(size)} {self.copy}"))

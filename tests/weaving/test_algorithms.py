@@ -121,6 +121,17 @@ def test_immediate_compression(tmp_path):
     assert not violated(client)
 
 
+@pytest.mark.parametrize("device", ["soft", "none"])
+def test_rekeys_turn_compression_off_and_on(sshd, device):
+    rvtee.configure(device=device)
+    with sshd.connect(compress=True) as client:
+        for compress in (False, True):
+            client.get_transport().use_compression(compress)
+            client.get_transport().renegotiate_keys()
+            echo(client)
+    assert agreed("compression_in") == {"none", "zlib@openssh.com"}
+
+
 def test_without_strict_key_exchange(everything):
     def lax(sock, **options):
         return paramiko.Transport(sock, strict_kex=False, **options)

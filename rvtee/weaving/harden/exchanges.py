@@ -35,6 +35,8 @@ class Exchanges:
         outbox.check_deadline = self.check_deadline
         advise(transport, "_send_kex_init", self._start)
         advise(transport, "_verify_key", self._verify_key)
+        advise(transport, "_activate_outbound", self._activate_outbound)
+        advise(transport, "_activate_inbound", self._activate_inbound)
         transport.renegotiate_keys = self._renegotiate
 
     def upkeep(self, now: float) -> None:
@@ -86,6 +88,17 @@ class Exchanges:
                 self.running = True
                 self._started += 1
                 proceed()
+
+    # Paramiko can turn compression on at a rekey, but not off.
+    def _activate_outbound(self, proceed: Proceed) -> None:
+        proceed()
+        if self._transport.local_compression == "none":
+            self._transport.packetizer.set_outbound_compressor(None)
+
+    def _activate_inbound(self, proceed: Proceed) -> None:
+        proceed()
+        if self._transport.remote_compression == "none":
+            self._transport.packetizer.set_inbound_compressor(None)
 
     def _renegotiate(self) -> None:
         transport = self._transport

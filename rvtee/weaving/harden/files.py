@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from paramiko import BufferedFile, ChannelFile, SFTPClient, SFTPFile
+from paramiko import BufferedFile, ChannelFile, SFTPClient, SFTPError, SFTPFile
 from paramiko.sftp import CMD_VERSION, BaseSFTP
 
 from rvtee.weaving.harden.channels import outbox_of
@@ -12,6 +12,7 @@ from rvtee.weaving.harden.sftp_pipelines import LARGE_REQUEST, LIMITS, STOCK_REQ
 from rvtee.weaving.loom import Advice, Proceed
 
 _READ_BYTES = 1 << 20
+_LARGEST_PACKET = 1 << 24
 
 _Progress = Callable[[int, int], object] | None
 
@@ -89,8 +90,22 @@ def _prefetched(proceed: Proceed, file: Any, *reply: Any) -> None:
 
 
 def _read_packet(proceed: Proceed, sftp: Any) -> Any:
-    kind, body = proceed(sftp)
-    if kind == CMD_VERSION and outbox_of(sftp.sock) is not None:
+    """Copies a large reply once, where Paramiko copies it for each piece that arrives."""
+    if outbox_of(sftp.sock) is None or sftp.ultra_debug:
+        return proceed(sftp)
+    size = int.from_bytes(sftp._read_all(4))
+    if size >= _LARGEST_PACKET:
+        raise SFTPError("Garbage packet received")
+    if not size:
+        return 0, b""
+    kind, parts, missing = sftp._read_all(1)[0], [], size - 1
+    while missing:
+        parts.append(part := sftp.sock.recv(missing))
+        if not part:
+            raise EOFError
+        missing -= len(part)
+    body = b"".join(parts)
+    if kind == CMD_VERSION:
         sftp._rvtee_states_limits = LIMITS in body
     return kind, body
 
