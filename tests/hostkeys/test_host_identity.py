@@ -10,7 +10,7 @@ import paramiko
 import pytest
 
 from rvtee.known_hosts import user_files
-from rvtee.weaving.watch.host_identity import HostIdentity
+from rvtee.weaving.loom import advise, connection_of
 from tests.support.sshd import keygen, public_line
 
 
@@ -24,11 +24,13 @@ class Observed(paramiko.Transport):
     refusals = 0
 
     def start_client(self, *args, **kwargs):
-        self.identity = HostIdentity(self, refused=self.count_refusal)
         super().start_client(*args, **kwargs)
+        self.identity = connection_of(self).identity
+        advise(connection_of(self), "on_host_key_refused", self.count_refusal)
 
-    def count_refusal(self):
+    def count_refusal(self, proceed):
         self.refusals += 1
+        proceed()
 
     @property
     def facts(self):
