@@ -6,7 +6,7 @@ C_SOURCES := $(shell find firmware secube_wrapper tests -name '*.[ch]' -o -name 
 
 # Debian's names. .ci/packages installs those that are missing, or names them on other systems.
 BUILD_PACKAGES := build-essential cmake pkg-config libssl-dev libseccomp-dev
-TEST_PACKAGES := openssh-server openssh-client chromium dropbear-bin tinysshd libnss-wrapper fuse3
+TEST_PACKAGES := git openssh-server openssh-client chromium dropbear-bin tinysshd libnss-wrapper fuse3
 EXPERIMENT_PACKAGES := openssh-server openssh-client nginx-light docker.io busybox-static
 EXPERIMENT_SIZE ?= full
 LINT_PACKAGES := clang-format
@@ -52,6 +52,52 @@ fuzz: venv
 	cd build/$@ && for target in request opener; do \
 		tests/fuzz_$$target -seed=1 -verbosity=0 -print_final_stats=1 -timeout=20 \
 			-max_total_time=$(FUZZ_SECONDS) corpus/$$target || exit 1; done
+
+.PHONY: upstream dependents matrix
+DEPENDENT_PACKAGES := openssh-server openssh-client nginx-light docker.io busybox-static
+KERBEROS_PACKAGES := libkrb5-dev krb5-kdc krb5-admin-server krb5-user
+PYTHONS := 3.11 3.12 3.13
+
+# The suite runs on the installed Paramiko. Rewriting its asserts would bypass the editable install's finder.
+upstream: .venv-upstream/.ready
+	rm -rf build/$@ && mkdir -p build/$@
+	.venv-$@/bin/pip download --quiet --no-deps --no-binary paramiko --dest build/$@ \
+		"$$(.venv-$@/bin/pip freeze | grep '^paramiko==')"
+	cd build/$@ && tar --extract --file paramiko-*.tar.gz --strip-components=1 && rm -r paramiko
+	cd build/$@ && PYTHONPATH="$(CURDIR)/tests/upstream" "$(CURDIR)/.venv-$@/bin/pytest" -p under_rvtee \
+		-rxfE --assert=plain --tb=native --show-capture=no --timeout=120 $(ARGS)
+
+dependents: .venv-dependents/.ready .venv-paramiko4/.ready
+	@.ci/packages $(DEPENDENT_PACKAGES)
+	.venv-dependents/bin/pytest -q -rsfE tests/dependents -m 'not paramiko4' $(ARGS)
+	.venv-paramiko4/bin/pytest -q tests/dependents -m paramiko4 $(ARGS)
+
+matrix: .venv-paramiko4/.ready $(PYTHONS:%=.venv-python%/.ready)
+	@.ci/packages $(TEST_PACKAGES)
+	.venv-paramiko4/bin/pytest -q -n 2 tests/matrix tests/weaving tests/hostkeys tests/hardening \
+		-k 'not test_load.py and not test_scripted_server_itself.py and not test_openssh_does' $(ARGS)
+	for version in $(PYTHONS); do \
+		.venv-python$$version/bin/pytest -q tests/matrix/test_connection.py $(ARGS) || exit 1; done
+
+# Makes the target's folder a venv of the Python $(1), with rvtee and the extras $(2).
+define extra-venv
+@.ci/packages $(BUILD_PACKAGES)
+$(1) -m venv $(@D)
+$(@D)/bin/pip install --quiet --no-compile --config-settings=build-dir=build/$(@D) --editable '.[$(2)]'
+@touch $@
+endef
+
+.venv-upstream/.ready .venv-dependents/.ready: .venv-%/.ready: pyproject.toml $(NATIVE) | $(BIN)/pip
+	$(call extra-venv,$(PYTHON),$*)
+
+# gssapi comes as source only, and optimising it takes minutes. Our own build sets its level later.
+.venv-paramiko4/.ready: export CFLAGS := -O0 -g0
+.venv-paramiko4/.ready: pyproject.toml $(NATIVE) | $(BIN)/pip
+	@.ci/packages $(KERBEROS_PACKAGES)
+	$(call extra-venv,$(PYTHON),paramiko4)
+
+.venv-python%/.ready: pyproject.toml $(NATIVE)
+	$(call extra-venv,python=$$(.ci/python $*) && "$$python",runner)
 
 .PHONY: comparison
 comparison: venv

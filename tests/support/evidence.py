@@ -38,3 +38,9 @@ def watches(what, path=None):
 
 def replayed(path=None):
     return replay(path or only_trace(), CATALOGUE)
+
+
+def assert_keys_in_device(path=None):
+    assert [watch["keys_in_python"] for watch in watches("begin", path)] == [False]
+    assert {(watch["in_device"], watch["matches"]) for watch in watches("derivation", path)} == {(True, True)}
+    assert {(watch["wiped"], watch["in_python"]) for watch in watches("kex_secrets", path)} == {(True, False)}
