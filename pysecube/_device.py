@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 from pysecube._connection import Connection
 from pysecube._errors import DeviceFailure
 from pysecube._protocol import HANDLE_SIZE, VERSION, Command, numbers
+from pysecube._usb import Pin
 from pysecube._values import Info
 
 if TYPE_CHECKING:
@@ -14,15 +15,16 @@ if TYPE_CHECKING:
 
 
 class Device:
-    """Starts the soft device as a child (`"soft"`), or attaches to one that listens (`"unix:PATH"`).
+    """Starts the soft device as a child (`"soft"`), attaches to one that listens (`"unix:PATH"`), or takes a
+    token (`"usb"`, or `"usb:MOUNT"`). A stock token needs `pin`: its user PIN, or a function that returns it.
 
     Threads may share it. A device that takes more than `timeout` seconds over one request counts as hung.
     """
 
-    def __init__(self, locator: str = "soft", *, timeout: float = 10.0) -> None:
+    def __init__(self, locator: str = "soft", *, timeout: float = 10.0, pin: Pin | None = None) -> None:
         from pysecube._link import Link  # Here, because ctypes and importlib.resources are slow to import.
 
-        self._link = Link(locator, timeout)
+        self._link = Link(locator, timeout, pin)
         self.pid = self._link.pid
         self._slow_turn = threading.Lock()
         try:

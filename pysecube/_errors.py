@@ -42,6 +42,7 @@ class Status(IntEnum):
     HOST_NOT_ALLOWED = 52
     PRESENTED_NOT_ALLOWED = 53
     LOGINS_EXHAUSTED = 54
+    TOKEN_REFUSED = 65
 
 
 _REASONS = {
@@ -79,16 +80,29 @@ _REASONS = {
         "this device did not run the key exchange, and the key was made without --allow-presented"
     ),
     Status.LOGINS_EXHAUSTED: "it has signed all the logins that one session may ask for",
+    Status.TOKEN_REFUSED: "its token has no room",
 }
 
 
 class Refused(Exception):
     """The device answered a request with a status. Other connections are unharmed."""
 
-    def __init__(self, status: Status, command: str = "the request") -> None:
+    def __init__(self, status: Status, command: str = "the request", reason: str = "") -> None:
         super().__init__(status, command)
+        self._reason = reason
         self.status = status
         self.command = command
 
     def __str__(self) -> str:
-        return f"the device refused {self.command}: {_REASONS[self.status]}"
+        return f"the device refused {self.command}: {self._reason or _REASONS[self.status]}"
+
+
+class TokenRefused(Exception):
+    """A stock token said no, and can go on. `status` is its firmware's, such as 101 for a wrong PIN."""
+
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(status, reason)
+        self.status = status
+
+    def __str__(self) -> str:
+        return str(self.args[1])

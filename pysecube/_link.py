@@ -4,7 +4,7 @@ import ctypes
 import os
 from collections.abc import Callable
 from ctypes import c_char, c_char_p, c_int, c_long, c_size_t, c_ssize_t, c_void_p
-from functools import cache
+from functools import cache, partial
 from importlib import resources
 
 from pysecube._errors import DeviceFailure, Refused, Status
@@ -12,15 +12,20 @@ from pysecube._protocol import (
     COMMAND_SIZE,
     CONTROL_CAPACITY,
     HANDLE_SIZE,
+    REASON_CAPACITY,
     STATUS_SIZE,
+    TOKEN_LOST,
     Reader,
     command_name,
     garbled,
+    numbers,
     refusal,
 )
+from pysecube._usb import Pin, mount_of, whole_pin
 from pysecube._values import Bytes
 
 _OK = bytes(STATUS_SIZE)
+_TOKEN_LOST = numbers(TOKEN_LOST)
 _TOO_LARGE = -6
 _FAILURES = {
     -1: "the device was closed; connect again",
@@ -44,16 +49,25 @@ def native_file(name: str) -> str:
     return str(file)
 
 
-@cache
-def _library() -> ctypes.CDLL:
+def load(name: str) -> ctypes.CDLL:
     try:
-        library = ctypes.CDLL(native_file("libsecube.so"))
+        return ctypes.CDLL(native_file(name))
     except OSError as error:
         raise DeviceFailure(f"the device library does not load ({error}); {_REINSTALL}") from error
+
+
+def milliseconds(seconds: float) -> int:
+    return int(min(seconds * 1000, 2**31 - 1))
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    library = load("libsecube.so")
     opening = [c_char_p, c_int, c_char_p, c_size_t]
     for name, result, arguments in (
         ("spawn", c_void_p, opening),
         ("attach", c_void_p, opening),
+        ("bridge", c_void_p, [c_char_p, c_char_p, *opening]),
         ("trip", c_long, [c_void_p, c_char_p, c_size_t, c_void_p, c_size_t, c_char_p, c_size_t]),
         ("pid", c_int, [c_void_p]),
         ("alive", c_int, [c_void_p]),
@@ -78,40 +92,62 @@ class Link:
     """Carries requests to one device."""
 
     _link: int | None = None
+    _cause: str | None = None
 
-    def __init__(self, locator: str, timeout: float) -> None:
+    def __init__(self, locator: str, timeout: float, pin: Pin | None = None) -> None:
         self._library = library = _library()
         self._trip = library.secube_trip
         # By handle: who is told of each command for that connection, before it goes.
         self.observers: dict[bytes, Callable[[str], None]] = {}
+        connect: Callable[..., int | None]
         if locator == "soft":
             connect, path = library.secube_spawn, native_file("rvtee-device")
             problem, advice = "the soft device did not start", _REINSTALL
         elif locator.startswith("unix:") and "\0" not in locator:
             connect, path = library.secube_attach, locator.removeprefix("unix:")
             problem, advice = f"no device serves at {path!r}", "start one there, or name another"
+        elif locator.partition(":")[0] == "usb":
+            connect, path = partial(self._open_token, pin), mount_of(locator)
+            problem, advice = "the bridge to the token did not start", _REINSTALL
         else:
-            raise DeviceFailure(f"there is no device {locator!r}; use 'soft' or 'unix:PATH'")
+            raise DeviceFailure(
+                f"there is no device {locator!r}; use 'soft', 'unix:PATH', 'usb' or 'usb:MOUNT'"
+            )
         error = ctypes.create_string_buffer(256)
-        self._link = connect(os.fsencode(path), int(min(timeout * 1000, 2**31 - 1)), error, len(error))
+        self._link = connect(os.fsencode(path), milliseconds(timeout), error, len(error))
         if self._link is None:
             raise DeviceFailure(f"{problem} ({error.value.decode(errors='replace')}); {advice}")
         self.pid: int = library.secube_pid(self._link)
+
+    def _open_token(self, pin: Pin | None, mount: bytes, *opening: object) -> int | None:
+        """Every USB device is opened here. `opening` is the timeout, and the buffer for an error."""
+        if pin is None:
+            raise DeviceFailure("a stock token needs its user PIN; pass it as pin=")
+        program = os.fsencode(native_file("rvtee-bridge"))
+        link: int | None = self._library.secube_bridge(program, mount, whole_pin(pin), *opening)
+        return link
 
     def trip(self, head: bytes, body: Bytes, body_size: int, capacity: int) -> tuple[bytes, int]:
         """Sends `head` and the start of `body`. Returns a new buffer, and the size of the response in it."""
         if observer := self.observers.get(head[COMMAND_SIZE : COMMAND_SIZE + HANDLE_SIZE]):
             observer(command_name(head[:COMMAND_SIZE]))
+        if capacity < REASON_CAPACITY:
+            capacity = REASON_CAPACITY
         response = _blank_bytes(None, capacity)
         source = body if isinstance(body, bytes) else _pointer(body, body_size)
         size: int = self._trip(self._link, head, len(head), source, body_size, response, capacity)
         if size >= STATUS_SIZE and response.startswith(_OK):
             return response, size
         if size >= 0:
-            raise refusal(head, response[:size])
+            error = refusal(head, response[:size])
+            if response.startswith(_TOKEN_LOST):
+                # Every connection should learn why, and the next one needs the bridge's lock.
+                self._cause = str(error)
+                self.close()
+            raise error
         if size == _TOO_LARGE:
             raise Refused(Status.WRONG_LENGTH)
-        raise DeviceFailure(_FAILURES[size]) if size in _FAILURES else garbled()
+        raise DeviceFailure(self._cause or _FAILURES[size]) if size in _FAILURES else garbled()
 
     def ask(self, head: bytes, body: bytes = b"") -> Reader:
         """One trip with a short response."""

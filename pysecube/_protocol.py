@@ -10,8 +10,11 @@ HANDLE_SIZE = 16
 COMMAND_SIZE = 4
 STATUS_SIZE = 4
 SELF_TEST_FAILED = 10
+TOKEN_LOST = 64
 CONTROL_CAPACITY = 4096
 """Room for any response but a batch."""
+REASON_CAPACITY = STATUS_SIZE + 1024
+"""Room for a status with its sentence, which may take the place of any response."""
 
 
 class Command(IntEnum):
@@ -64,9 +67,18 @@ def refusal(request: bytes, response: bytes) -> Exception:
     if status == SELF_TEST_FAILED:
         test = response[STATUS_SIZE:].decode("ascii", "replace")
         return DeviceFailure(f"the device failed its self-test of {test!r}; repair its cryptographic library")
+    reason = (
+        response[STATUS_SIZE:].decode(errors="replace")
+        if status in (TOKEN_LOST, Status.TOKEN_REFUSED)
+        else ""
+    )
+    if status == TOKEN_LOST:
+        return DeviceFailure(reason)
     try:
         number = Reader(request).number()
-        return Refused(Status(status), (Command if number < KeyCommand.KEY_LIST else KeyCommand)(number).name)
+        return Refused(
+            Status(status), (Command if number < KeyCommand.KEY_LIST else KeyCommand)(number).name, reason
+        )
     except ValueError:
         return garbled()
 

@@ -4,9 +4,15 @@ import os
 import threading
 
 from pysecube import Device
+from rvtee import pin, settings
 
 _devices: dict[str, Device] = {}
 _lock = threading.Lock()
+
+
+def start(locator: str) -> Device:
+    """A device that the caller must close. The PIN is asked for only if the device needs one."""
+    return Device(locator, pin=lambda: pin.obtain(settings.current(), "The token's user PIN: "))
 
 
 def get(locator: str) -> Device:
@@ -15,7 +21,7 @@ def get(locator: str) -> Device:
         if device is None or not device.alive():
             if device is not None:
                 _devices.pop(locator).close()
-            device = _devices[locator] = Device(locator)
+            device = _devices[locator] = start(locator)
         return device
 
 

@@ -43,10 +43,9 @@ pid_t start_child(const char *program, int socket) {
 
 // The program may reap the child itself, and its number may then pass to another process. So it is signalled
 // only while it holds its socket, and never waited for without a bound.
-void end_child(pid_t child, int socket, bool wait_first) noexcept {
+void end_child(pid_t child, int socket, std::chrono::milliseconds patience) noexcept {
     pollfd hangup{socket, 0, 0};
-    if (wait_first)
-        wait_for(socket, 0, 500ms);
+    wait_for(socket, 0, patience);
     if (poll(&hangup, 1, 0) <= 0 && waitpid(child, nullptr, WNOHANG) == 0)
         kill(child, SIGKILL);
     for (auto pause = 50us; pause < 2s && waitpid(child, nullptr, WNOHANG) == 0; pause *= 2)

@@ -1,8 +1,11 @@
 #include "secube.h"
 
+#include <algorithm>
 #include <cstdio>
-#include <exception>
+#include <cstring>
+#include <stdexcept>
 
+#include "bridge/opening.h"
 #include "link.hpp"
 #include "shared_memory.hpp"
 
@@ -29,6 +32,26 @@ secube_link *secube_spawn(const char *program, int timeout_ms, char *error, size
 
 secube_link *secube_attach(const char *path, int timeout_ms, char *error, size_t error_capacity) {
     return open_link([=] { return secube::attach_device(path, timeout_ms); }, error, error_capacity);
+}
+
+secube_link *secube_bridge(const char *program, const char *mount, const void *pin, int timeout_ms,
+                           char *error, size_t error_capacity) {
+    // One request can take hundreds of round trips to the token, and the bridge should be the first to give
+    // up.
+    constexpr int factor = 6;
+    const int request_timeout_ms = std::min(timeout_ms, INT_MAX / factor) * factor;
+    bridge_opening opening{timeout_ms, {}, {}};
+    std::memcpy(opening.pin, pin, sizeof opening.pin);
+    const auto start = [&] {
+        if (std::strlen(mount) >= sizeof opening.mount)
+            throw std::runtime_error("the mount point's name is too long");
+        std::strcpy(opening.mount, mount);
+        return secube::spawn_device(program, request_timeout_ms,
+                                    {reinterpret_cast<const char *>(&opening), sizeof opening});
+    };
+    secube_link *link = open_link(start, error, error_capacity);
+    explicit_bzero(&opening, sizeof opening);
+    return link;
 }
 
 long secube_trip(secube_link *link, const void *head, size_t head_size, const void *body, size_t body_size,

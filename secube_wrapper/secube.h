@@ -30,6 +30,11 @@ enum secube_error {
 SECUBE_API secube_link *secube_spawn(const char *program, int timeout_ms, char *error, size_t error_capacity);
 SECUBE_API secube_link *secube_attach(const char *path, int timeout_ms, char *error, size_t error_capacity);
 
+/* Starts `program` as the bridge to the stock token at `mount`. `pin` has 32 bytes, and `timeout_ms` bounds
+ * each wait for the token. What is wrong with the token comes as the response to the first request. */
+SECUBE_API secube_link *secube_bridge(const char *program, const char *mount, const void *pin, int timeout_ms,
+                                      char *error, size_t error_capacity);
+
 /* Sends `head` and `body` as one request. Returns the size of the response, or a secube_error. */
 SECUBE_API long secube_trip(secube_link *link, const void *head, size_t head_size, const void *body,
                             size_t body_size, void *response, size_t response_capacity);

@@ -18,6 +18,8 @@
 namespace secube {
 namespace {
 
+using namespace std::chrono_literals;
+
 // Passwords travel in small requests, which cost nothing to erase.
 constexpr std::size_t largest_erased_request = 16 * 1024;
 
@@ -29,7 +31,8 @@ class SharedMemory final : public Carrier {
         close();
     }
 
-    void start(const char *program, Descriptor theirs) {
+    void start(const char *program, Descriptor theirs, std::chrono::milliseconds patience) {
+        patience_ = patience;
         pid_ = start_child(program, theirs.get());
         is_child_ = true;
     }
@@ -92,7 +95,7 @@ class SharedMemory final : public Carrier {
             // A short message ends the link. Shutting our writing side too would look like a hang-up.
             send(socket_.get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
             if (is_child_)
-                end_child(pid_, socket_.get(), !hung_);
+                end_child(pid_, socket_.get(), hung_ ? 0ms : patience_);
         }
         release();
     }
@@ -161,6 +164,7 @@ class SharedMemory final : public Carrier {
 
     Descriptor socket_;
     const std::chrono::milliseconds timeout_;
+    std::chrono::milliseconds patience_{};
     pid_t pid_ = 0;
     bool is_child_ = false, hung_ = false;
     char *shared_ = nullptr;
@@ -176,12 +180,16 @@ Descriptor above_standard_streams(Descriptor socket) {
 
 } // namespace
 
-std::unique_ptr<Carrier> spawn_device(const char *program, int timeout_ms) {
+std::unique_ptr<Carrier> spawn_device(const char *program, int timeout_ms, std::string_view opening) {
     int pair[2];
     require(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == 0, "cannot make a socket");
     Descriptor ours(pair[0]), theirs(pair[1]);
+    require(opening.empty() || send(ours.get(), opening.data(), opening.size(), MSG_NOSIGNAL) > 0,
+            "cannot brief it");
     auto carrier = std::make_unique<SharedMemory>(above_standard_streams(std::move(ours)), timeout_ms);
-    carrier->start(program, above_standard_streams(std::move(theirs)));
+    // A child that was given a token has keys to delete there before it ends.
+    const auto patience = opening.empty() ? 500ms : std::chrono::milliseconds(timeout_ms);
+    carrier->start(program, above_standard_streams(std::move(theirs)), patience);
     carrier->map_memory();
     return carrier;
 }

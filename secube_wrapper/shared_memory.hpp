@@ -2,12 +2,14 @@
 #pragma once
 
 #include <memory>
+#include <string_view>
 
 #include "carrier.hpp"
 
 namespace secube {
 
-std::unique_ptr<Carrier> spawn_device(const char *program, int timeout_ms);
+// The child finds `opening` as its first message.
+std::unique_ptr<Carrier> spawn_device(const char *program, int timeout_ms, std::string_view opening = {});
 std::unique_ptr<Carrier> attach_device(const char *path, int timeout_ms);
 
 } // namespace secube

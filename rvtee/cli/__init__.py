@@ -11,6 +11,7 @@ COMMANDS = {
     "check": "rvtee.cli.check:check",
     "explain": "rvtee.cli.explain:explain",
     "doctor": "rvtee.cli.doctor:doctor",
+    "device": "rvtee.cli.device:device",
 }
 
 

@@ -49,12 +49,13 @@ def _check_traces(current: Settings) -> str:
 
 
 def _check_device(current: Settings) -> str:
-    from pysecube import Device, DeviceFailure
+    from pysecube import DeviceFailure
+    from rvtee import devices
 
     if current.device == "none":
         raise _Unwell("device is none, so keys live in Python")
     try:
-        with Device(current.device) as device:
+        with devices.start(current.device) as device:
             info = device.info
     except DeviceFailure as error:
         raise _Unwell(str(error)) from error

@@ -64,6 +64,9 @@ bool MagicFile::open_and_lock() {
     // Held by the open file, so it also keeps out a second user in this process. The vendor's lock meets it.
     struct flock whole {};
     whole.l_type = F_WRLCK;
+    // The bridge of a program that has just ended may still be deleting its keys.
+    for (auto pause = 1ms; pause < 500ms && fcntl(number, F_OFD_SETLK, &whole) != 0; pause *= 2)
+        std::this_thread::sleep_for(pause);
     if (fcntl(number, F_OFD_SETLK, &whole) != 0)
         throw Failure(errno == EAGAIN || errno == EACCES
                           ? "the token at " + mount_ +
@@ -102,6 +105,11 @@ MagicFile::Serial MagicFile::serial() {
     Serial serial;
     std::copy_n(block(discovery_block) + magic.size(), serial.size(), serial.begin());
     return serial;
+}
+
+void MagicFile::abandon() {
+    file_.reset();
+    failure_ = "the token was closed; open it again";
 }
 
 Response MagicFile::exchange(std::uint16_t command, View payload, std::uint16_t flags) {

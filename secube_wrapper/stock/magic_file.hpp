@@ -33,6 +33,8 @@ class MagicFile {
     Response exchange(std::uint16_t command, View payload, std::uint16_t flags = 0);
     // Zeros until the token is initialised.
     Serial serial();
+    // Lets go of the file. In a forked child, that leaves the lock with the parent.
+    void abandon();
 
   private:
     static constexpr std::size_t block_size = 512, block_count = 16;

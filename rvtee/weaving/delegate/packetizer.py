@@ -99,6 +99,8 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
 
     def check_device(self) -> None:
         if not self.device.alive():
+            with device_errors(self._connection):
+                self.device.connections()  # Raises the link's own account of its end.
             raise _translate(self._connection, pysecube.DeviceFailure("it is gone, and the keys with it"))
 
     def send_message(self, data: Message) -> None:

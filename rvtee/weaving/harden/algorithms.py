@@ -22,6 +22,7 @@ _CBC = ("aes128-cbc", "aes192-cbc", "aes256-cbc", "3des-cbc")
 _STOCK_CIPHERS = _CTR + _CBC + _GCM
 # ChaCha20 any earlier would expose servers without strict key exchange to Terrapin.
 _CIPHERS = (*_GCM, *_CTR, CHACHA, *_CBC)
+_STOCK_MACS = Transport._preferred_macs  # type: ignore[attr-defined]
 _STOCK_KEX = Transport._preferred_kex  # type: ignore[attr-defined]
 
 
@@ -57,6 +58,9 @@ def attach(connection: "Connection") -> None:
     _add_names(transport, with_device)
     if "_preferred_ciphers" not in vars(transport) and transport._preferred_ciphers == _STOCK_CIPHERS:
         transport._preferred_ciphers = tuple(name for name in _CIPHERS if with_device or name != CHACHA)
+    if connection.settings.device.startswith("usb") and transport._preferred_macs is _STOCK_MACS:
+        # With the length in the clear, a token opens a packet in one round trip less.
+        transport._preferred_macs = tuple(sorted(_STOCK_MACS, key=lambda name: "-etm@" not in name))
     kex = transport._preferred_kex
     unwanted = transport.disabled_algorithms.get("kex", ())
     if (

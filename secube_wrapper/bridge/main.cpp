@@ -1,0 +1,49 @@
+// The bridge: a child like the soft device, which does the key exchange itself and packet crypto on a token.
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "on_token.hpp"
+
+extern "C" {
+#include "process.h"
+#include "sandbox.h"
+#include "vault.h"
+}
+
+namespace {
+
+void open_token_as_asked(int host) {
+    bridge_opening opening;
+    errno = EPROTO;
+    require(recv(host, &opening, sizeof opening, MSG_DONTWAIT) == sizeof opening, "learn which token to use");
+    opening.mount[sizeof opening.mount - 1] = '\0';
+    secube::bridge::open_token(opening);
+    explicit_bzero(&opening, sizeof opening);
+}
+
+} // namespace
+
+int main(int count, char **arguments) {
+    if (count != 2 || std::strcmp(arguments[1], "--child") != 0) {
+        std::fputs("rvtee-bridge: pysecube starts this program; set device=usb to use it\n", stderr);
+        return EXIT_FAILURE;
+    }
+    server_options options{};
+    options.stop = options.listener = -1;
+    options.review = secube::bridge::review;
+    become_child(&options);
+    require(vault_start(), "take over libcrypto's memory");
+    open_token_as_asked(options.only_host);
+    vault_wipe_stack();
+    require(chdir("/") == 0, "leave its folder");
+    require(server_start(&options), "map its slots");
+    require(sandbox_confine(), "enter its seccomp sandbox");
+    server_run(&options);
+    secube::bridge::close_token();
+    _exit(EXIT_SUCCESS);
+}

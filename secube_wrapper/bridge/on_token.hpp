@@ -1,0 +1,19 @@
+// The part of the core's crypto seam that runs on a stock token.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "opening.h"
+
+namespace secube::bridge {
+
+// Logs in and tests the token. A failure is kept, for `review` to give as the answer to the first request.
+void open_token(const bridge_opening &opening) noexcept;
+void close_token() noexcept;
+
+// The core hears only that its crypto failed, and might blame the peer's MAC. This puts the token's failure
+// in place of that response.
+std::size_t review(std::uint8_t *response, std::size_t size) noexcept;
+
+} // namespace secube::bridge

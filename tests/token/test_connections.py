@@ -1,0 +1,297 @@
+"""Real connections to sshd through the bridge and the model."""
+
+import hashlib
+import io
+import os
+import random
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import paramiko
+import psutil
+import pytest
+
+import rvtee
+from pysecube import DeviceFailure, Fault, Refused, Token
+from rvtee import devices
+from rvtee.loopback.scan import scan_connection
+from tests.pysecube.peer import keyed
+from tests.support import evidence
+from tests.support.evidence import output
+from tests.support.programs import start_program
+from tests.support.token import stock
+from tests.support.token.volume import Unplug
+from tests.support.tools import wait_until
+
+pytestmark = pytest.mark.usefixtures("configured")
+DATA = random.Random(1).randbytes(100_000)
+MACS = ("hmac-sha2-256", "hmac-sha2-256-etm@openssh.com")
+# The marker as it lies in the flash of tokens in the field.
+MARKER = b"rvtee owns the next id 1"
+# Beside our ids, in them, and one that looks like a marker from outside.
+OTHERS = {10: b"a" * 32, 999: b"b" * 16, 996: b"c" * 24, 997: b"d" * 32, 992: b"e" * 32, 1500: b"f" * 32}
+
+
+def device(volume):
+    return devices.get(f"usb:{volume.path}")
+
+
+def traffic_keys(model):
+    return {model.keys[each + 1] for each, key in model.keys.items() if key == MARKER}
+
+
+def only(mac):
+    return {"disabled_algorithms": {"macs": [each for each in MACS if each != mac]}}
+
+
+@pytest.mark.parametrize(
+    ("cipher", "mac", "harden"),
+    [("aes128-ctr", MACS[0], True), ("aes192-ctr", MACS[1], True), ("aes256-ctr", MACS[1], False)],
+)
+def test_a_file_goes_up_and_comes_back_across_rekeys(start_sshd, model, cipher, mac, harden):
+    rvtee.configure(harden=harden, rekey_bytes=60_000)
+    server = start_sshd(f"Ciphers aes128-gcm@openssh.com,{cipher}", f"MACs hmac-sha2-512,{mac}")
+    with server.connect() as client, client.open_sftp() as sftp:
+        sftp.putfo(io.BytesIO(DATA), path := str(server.home / "file"))
+        client.get_transport().renegotiate_keys()
+        assert output(client, f"cat {path}") == DATA == Path(path).read_bytes()
+        assert (client.get_transport().local_cipher, client.get_transport().remote_mac) == (cipher, mac)
+        assert not (harden and evidence.violated(client))
+    computed = sum(len(data) for command, data in model.log if command == stock.UPDATE)
+    assert computed > 4 * len(DATA), "each byte goes through the token's AES and HMAC, in each direction"
+
+
+def test_connections_share_the_token_while_they_rekey(sshd, model):
+    def work(number):
+        with sshd.connect() as client:
+            stdin, stdout, _ = client.exec_command("sha256sum")
+            for _ in range(2):
+                stdin.write(DATA[number:20_000])
+                client.get_transport().renegotiate_keys()
+            stdin.close()
+            return stdout.read(64).decode() == hashlib.sha256(2 * DATA[number:20_000]).hexdigest()
+
+    with ThreadPoolExecutor(6) as pool:
+        assert all(pool.map(work, range(6)))
+    wait_until(lambda: not model.keys and not model.contexts)
+
+
+def test_keys_go_at_rekey_and_close_and_others_stay(sshd, volume, model):
+    model.keys |= OTHERS
+    with sshd.connect() as client:
+        first = traffic_keys(model)
+        assert len(first) == 2, "only the MAC keys stay in flash"
+        assert len(model.keys) == len(OTHERS) + 4
+        client.get_transport().renegotiate_keys()
+        assert output(client, "echo again") == b"again\n"
+        assert len(traffic_keys(model) - first) == 2
+        assert len(model.keys) == len(OTHERS) + 4
+        assert len(model.contexts) == 2
+    wait_until(lambda: model.keys == OTHERS and not model.contexts)
+    device(volume).close()
+    assert model.level is None
+
+
+def test_keys_that_a_crash_left_go_at_the_next_login(sshd, volume, model):
+    model.keys |= OTHERS
+    with sshd.connect():
+        bridge = device(volume)
+        os.kill(bridge.pid, signal.SIGKILL)
+        wait_until(lambda: not bridge.alive())
+    left = traffic_keys(model)
+    assert len(left) == 2
+    assert model.level is not None
+    # Before we are back, somebody takes every id around ours.
+    later = {each: b"g" * 32 for each in range(980, 1000) if each not in model.keys}
+    model.keys |= later
+    with sshd.connect() as client:
+        assert output(client, "echo again") == b"again\n"
+        assert not left & set(model.keys.values())
+    wait_until(lambda: model.keys == OTHERS | later)
+
+
+def test_the_bridge_cleans_up_after_a_program_that_is_killed(sshd, volume, model, pin_file):
+    source = "import rvtee; client = connect(); print('ready', flush=True); input()"
+    with start_program(source, sshd, RVTEE_DEVICE=f"usb:{volume.path}", RVTEE_PIN_FILE=pin_file) as program:
+        assert program.stdout.readline() == "ready\n"
+        (bridge,) = psutil.Process(program.pid).children()
+        assert bridge.cmdline()[1:] == ["--child"]
+        assert "Seccomp:\t2" in Path(f"/proc/{bridge.pid}/status").read_text()
+        assert len(traffic_keys(model)) == 2
+        program.kill()
+    wait_until(lambda: model.level is None)
+    assert not model.keys
+
+
+def test_no_key_enters_the_python_process(volume, model, pin_file):
+    found = scan_connection({"RVTEE_DEVICE": f"usb:{volume.path}", "RVTEE_PIN_FILE": str(pin_file)})
+    assert found == {"during": set(), "after": set()}
+    assert model.flash
+
+
+@pytest.mark.parametrize(("mac", "to_open"), [(MACS[0], 4), (MACS[1], 3)])
+def test_round_trips(sshd, volume, mac, to_open):
+    def trips(action):
+        before = volume.requests
+        action()
+        return volume.requests - before
+
+    with sshd.connect(**only(mac)) as client:
+        transport = client.get_transport()
+        channel = transport.open_session()
+        channel.exec_command("exec cat")
+        assert trips(lambda: transport.send_ignore(7000)) == 3
+        # 5 pieces for AES, and for HMAC a start and 5 pieces.
+        assert trips(lambda: transport.send_ignore(32768)) == 11
+        assert trips(lambda: (channel.send(bytes(100)), channel.recv(100))) == 3 + to_open
+
+
+def test_encrypt_then_mac_is_the_default_since_it_saves_a_trip(sshd):
+    with sshd.connect() as client:
+        assert client.get_transport().remote_mac == MACS[1]
+
+
+def test_wrong_pin(sshd, model, pin_file):
+    pin_file.write_text("a wrong guess")
+    with pytest.raises(rvtee.DeviceError, match="wrong PIN; check the PIN") as error:
+        sshd.connect()
+    assert "guess" not in str(error.value)
+    assert [command for command, _ in model.log] == [stock.CHALLENGE]
+    pin_file.write_bytes(stock.PIN)
+    sshd.connect().close()
+
+
+def test_token_in_use(sshd, volume, model):
+    with Token(volume.path) as other:
+        other.login(stock.PIN)
+        with pytest.raises(rvtee.DeviceError, match="is in use; end the program"):
+            sshd.connect()
+        assert other.keys() == {}
+    sshd.connect().close()
+
+
+@pytest.mark.parametrize("room", [0, 1, 3])
+def test_full_key_store(sshd, model, room):
+    model.keys, model.capacity = dict(OTHERS), len(OTHERS) + room
+    with pytest.raises(rvtee.DeviceError, match=r"key store .* is full; delete keys"):
+        sshd.connect()
+    wait_until(lambda: model.keys == OTHERS and not model.contexts)
+
+
+def test_no_free_ids(sshd, model):
+    model.keys = dict.fromkeys(range(1, 1000, 2), bytes(32))
+    with pytest.raises(rvtee.DeviceError, match=r"key store is full .* delete keys"):
+        sshd.connect()
+    assert len(model.keys) == 500
+
+
+def test_a_full_key_store_spares_the_open_connections(sshd, model):
+    with sshd.connect() as client:
+        model.capacity = len(model.keys) + 2
+        with pytest.raises(rvtee.DeviceError, match="is full"):
+            sshd.connect()
+        assert output(client, "echo still") == b"still\n"
+
+
+def test_the_most_connections_can_all_rekey_at_once(volume, model):
+    suite = ("aes256-ctr", MACS[0])
+    peers = [keyed(device(volume), *suite) for _ in range(24)]
+    with pytest.raises(Refused, match="close some connections"):
+        device(volume).connect()
+    for peer in peers:
+        before = volume.requests
+        peer.connection.kex_finish(**peer.begin(suite=suite))
+        assert volume.requests - before == 10
+    assert len(model.contexts) == 96
+    for peer in peers:
+        peer.converse()
+        before = volume.requests
+        peer.newkeys_out()
+        peer.newkeys_in()
+        # NEWKEYS fits one block, so it takes three trips each way.
+        assert volume.requests - before == 3 + 3 + 6
+        peer.converse()
+    device(volume).close()
+    assert not model.keys
+
+
+@pytest.mark.parametrize("mac", MACS)
+def test_a_forged_packet_is_the_peers_fault_and_spares_other_connections(volume, mac):
+    victim, other = (keyed(device(volume), "aes128-ctr", mac) for _ in range(2))
+    wire = bytearray(victim.write([DATA[:100]]))
+    wire[50] ^= 1
+    opened = victim.connection.open(wire)
+    assert (opened.payloads, opened.fault) == ([], Fault.MAC)
+    other.converse([DATA[:size] for size in (1, 7498, 7499, 7520, 100_000)] + 70 * [b"more than a batch"])
+
+
+def test_shifted_key(sshd, model):
+    model.shifted = True
+    with pytest.raises(rvtee.DeviceError, match=r"shifted key.*install firmware built from"):
+        sshd.connect()
+    assert not model.keys
+    assert model.level is None
+
+
+def test_old_dialect(sshd, volume):
+    volume.handler = stock.OldToken(user_pin=stock.PIN)
+    with pytest.raises(rvtee.DeviceError, match=r"old dialect of SDK 1\.5\.0; install firmware"):
+        sshd.connect()
+
+
+def test_a_server_with_no_cipher_that_the_token_has_is_refused(start_sshd):
+    with pytest.raises(paramiko.SSHException, match="no acceptable ciphers"):
+        start_sshd("Ciphers aes128-gcm@openssh.com").connect()
+
+
+@pytest.mark.parametrize("command", ["cat /dev/zero", "cat > /dev/null"], ids=["download", "upload"])
+def test_unplugged_in_mid_transfer(sshd, volume, model, command):
+    def pull_out(*request):
+        raise Unplug
+
+    with sshd.connect() as client, sshd.connect() as idle:
+        waiting = idle.get_transport().open_session()
+        channel = client.get_transport().open_session()
+        channel.exec_command(command)
+        step = (lambda: channel.recv(1 << 16)) if "zero" in command else lambda: channel.send(DATA)
+        assert step()
+        volume.handler = pull_out
+        with pytest.raises(rvtee.DeviceError, match=r"was unplugged.*plug it in"):  # noqa: PT012
+            while True:
+                assert step(), "that looked like the end of the file"
+        with pytest.raises(rvtee.DeviceError, match="was unplugged"):
+            waiting.recv(1)
+    volume.unplug()
+    model.lose_power()
+    volume.handler = model
+    volume.plug()
+    assert len(traffic_keys(model)) == 4
+    with sshd.connect() as client:
+        assert output(client, "echo again") == b"again\n"
+        assert len(traffic_keys(model)) == 2
+
+
+@pytest.mark.parametrize("direction", ["seal", "open"])
+def test_the_smallest_packet_brings_the_whole_reason(volume, direction):
+    bridge = device(volume)
+    peer = keyed(bridge, "aes128-ctr", MACS[0])
+    volume.unplug()
+    for _ in range(2):
+        with pytest.raises(DeviceFailure, match=r"was unplugged.*connect again$"):
+            getattr(peer.connection, direction)([b"x"] if direction == "seal" else peer.write([b"x"]))
+    assert not bridge.alive()
+
+
+def test_a_token_that_fails_is_not_taken_for_a_forged_packet(sshd, model):
+    def break_down(data):
+        raise stock.Refuse(stock.HARDWARE)
+
+    with sshd.connect() as client:
+        channel = client.get_transport().open_session()
+        channel.exec_command("cat /dev/zero")
+        model.commands[stock.UPDATE] = break_down
+        with pytest.raises(rvtee.DeviceError, match="status 0xF001"):  # noqa: PT012
+            while True:
+                assert channel.recv(1 << 16)
+    assert evidence.watches("end") == [{"cause": "error", "error": "DeviceError"}]
