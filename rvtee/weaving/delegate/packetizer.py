@@ -33,8 +33,9 @@ else:
 _SMALLEST_READ = 1 << 14
 _LARGEST_READ = 1 << 18
 _AEAD_TAG = 16
+_LARGEST_INFLATED = 256 << 10
 _FAULTS = {
-    Fault.LENGTH: "Bad packet length: it is too short or past the limit of 256 KiB",
+    Fault.LENGTH: "Bad packet length: it is too short or past the limit of {limit:,} bytes",
     Fault.ALIGNMENT: "Invalid packet blocking: the length is not a multiple of the block size",
     Fault.MAC: "Mismatched MAC: a packet was corrupted or forged",
     Fault.PADDING: "Bad packet padding: it is under 4 bytes or longer than the packet",
@@ -48,7 +49,11 @@ def _translate(connection: "Connection", error: Exception) -> Exception:
         return connection.error() or EOFError()
     if isinstance(error, pysecube.Refused) and error.status is pysecube.Status.BAD_PEER_VALUE:
         return PeerFault("The server's key exchange value or group is invalid or out of range")
-    failure = DeviceError(f"rvtee's device ({connection.settings.device}) failed: {error}")
+    reason = str(error)
+    packetizer = connection.device_packetizer
+    if packetizer and isinstance(error, pysecube.Refused) and error.status is pysecube.Status.WRONG_LENGTH:
+        reason += f" (its packets hold {packetizer.device.info.max_packet:,} bytes at most)"
+    failure = DeviceError(f"rvtee's device ({connection.settings.device}) failed: {reason}")
     connection.fail(failure)
     return connection.error() or failure
 
@@ -214,7 +219,7 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
 
     def _inflate(self, payload: bytes | memoryview) -> bytes:
         engine = self._Packetizer__compress_engine_in
-        limit = self.device.info.max_packet
+        limit = _LARGEST_INFLATED
         try:
             if isinstance(engine, ZlibDecompressor):
                 inflated = engine.z.decompress(payload, limit + 1)
@@ -248,7 +253,7 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
         if self._length_is_secret and fault in (Fault.LENGTH, Fault.ALIGNMENT, Fault.MAC):
             self.discarding = True
             discard_then_close(self._Packetizer__socket, len(self._unopened))
-        raise self._refuse(_FAULTS[fault])
+        raise self._refuse(_FAULTS[fault].format(limit=self.device.info.max_packet))
 
     def _count_received(self, size: int, packets: int) -> None:
         self._Packetizer__received_bytes += size
