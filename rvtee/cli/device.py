@@ -11,6 +11,7 @@ from pysecube import DeviceFailure, Refused, Token, TokenRefused, find_tokens
 from pysecube._token import SERIAL_SIZE
 from pysecube._usb import mount_of, not_mounted, whole_pin
 from rvtee import devices, pin, settings
+from rvtee.cli.device_serve import serve
 from rvtee.cli.options import Failure
 from rvtee.report.prose import plain
 from rvtee.settings import Settings
@@ -46,6 +47,9 @@ def _row(name: str, value: object) -> None:
 @click.group()
 def device() -> None:
     """Find, prepare and test the devices that hold keys."""
+
+
+device.add_command(serve)
 
 
 @device.command("list")
