@@ -6,14 +6,15 @@ C_SOURCES := $(shell find firmware secube_wrapper tests -name '*.[ch]' -o -name 
 
 # Debian's names. .ci/packages installs those that are missing, or names them on other systems.
 BUILD_PACKAGES := build-essential cmake pkg-config libssl-dev libseccomp-dev
-TEST_PACKAGES := git openssh-server openssh-client chromium dropbear-bin tinysshd libnss-wrapper fuse3
+TEST_PACKAGES := git openssh-server openssh-client chromium dropbear-bin tinysshd libnss-wrapper fuse3 systemd
 EXPERIMENT_PACKAGES := openssh-server openssh-client nginx-light docker.io busybox-static
 EXPERIMENT_SIZE ?= full
 LINT_PACKAGES := clang-format
 FUZZ_PACKAGES := clang libclang-rt-dev
+FIRMWARE_PACKAGES := make gcc-arm-none-eabi libnewlib-arm-none-eabi dpkg-dev
 FUZZ_SECONDS ?= 20
 
-.PHONY: native-test sanitize fuzz demo test experiments lint venv clean
+.PHONY: firmware firmware-test native-test sanitize fuzz demo test experiments lint venv clean
 
 demo: $(VENV)/.rvtee
 	$(BIN)/rvtee demo
@@ -41,9 +42,27 @@ cmake -S secube_wrapper -B build/$@ --log-level=WARNING -DCMAKE_BUILD_TYPE=RelWi
 cmake --build build/$@ --parallel 2 -- --quiet
 endef
 
-native-test sanitize:
-	$(call build-native,-DRVTEE_TESTS=ON -DRVTEE_SANITIZE=$(if $(filter sanitize,$@),ON,OFF))
+native-test:
+	$(call build-native,-DRVTEE_TESTS=ON)
 	ctest --test-dir build/$@ --output-on-failure
+
+# Python is not built for leak checks. Its C++ library is preloaded so that the sanitizer can follow exceptions.
+sanitize: venv
+	$(call build-native,-DRVTEE_TESTS=ON -DRVTEE_SANITIZE=ON)
+	ctest --test-dir build/$@ --output-on-failure
+	@.ci/packages $(TEST_PACKAGES)
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0 $(BIN)/python -m pytest -q --capture=sys -p tests.support.sanitized \
+		tests/pysecube $(ARGS)
+
+# The library and the image for the Cortex-M4, in build/firmware.
+firmware:
+	@.ci/packages $(FIRMWARE_PACKAGES)
+	@$(MAKE) --silent -f firmware/ports/cortex-m4/Makefile
+
+firmware-test: venv firmware
+	@.ci/packages qemu-system-arm openssh-server openssh-client fuse3
+	$(BIN)/pytest -m qemu tests/pysecube tests/firmware $(ARGS)
 
 fuzz: venv
 	@.ci/packages $(FUZZ_PACKAGES)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from ctypes import c_char, c_char_p, c_int, c_long, c_size_t, c_ssize_t, c_void_p
 from functools import cache, partial
 from importlib import resources
+from typing import Any
 
 from pysecube._errors import DeviceFailure, Refused, Status
 from pysecube._protocol import (
@@ -32,6 +33,7 @@ _FAILURES = {
     -2: "the device has died, and its connections with it; connect again",
     -3: "the device has stopped answering, and its connections are lost; connect again",
     -5: "the device belongs to the process that this one was forked from; connect again in this process",
+    -7: "the token was unplugged or has stopped answering; plug it in, mount it and connect again",
 }
 _REINSTALL = "reinstall rvtee, on a file system that allows programs to run"
 
@@ -67,6 +69,7 @@ def _library() -> ctypes.CDLL:
     for name, result, arguments in (
         ("spawn", c_void_p, opening),
         ("attach", c_void_p, opening),
+        ("attach_token", c_void_p, opening),
         ("bridge", c_void_p, [c_char_p, c_char_p, *opening]),
         ("trip", c_long, [c_void_p, c_char_p, c_size_t, c_void_p, c_size_t, c_char_p, c_size_t]),
         ("pid", c_int, [c_void_p]),
@@ -105,7 +108,7 @@ class Link:
             problem, advice = "the soft device did not start", _REINSTALL
         elif locator.startswith("unix:") and "\0" not in locator:
             connect, path = library.secube_attach, locator.removeprefix("unix:")
-            problem, advice = f"no device serves at {path!r}", "start one there, or name another"
+            problem, advice = f"no device serves us at {path!r}", "see `rvtee device serve --help`"
         elif locator.partition(":")[0] == "usb":
             connect, path = partial(self._open_token, pin), mount_of(locator)
             problem, advice = "the bridge to the token did not start", _REINSTALL
@@ -113,19 +116,24 @@ class Link:
             raise DeviceFailure(
                 f"there is no device {locator!r}; use 'soft', 'unix:PATH', 'usb' or 'usb:MOUNT'"
             )
-        error = ctypes.create_string_buffer(256)
+        error = ctypes.create_string_buffer(1024)
         self._link = connect(os.fsencode(path), milliseconds(timeout), error, len(error))
         if self._link is None:
             raise DeviceFailure(f"{problem} ({error.value.decode(errors='replace')}); {advice}")
         self.pid: int = library.secube_pid(self._link)
 
-    def _open_token(self, pin: Pin | None, mount: bytes, *opening: object) -> int | None:
+    def _open_token(self, pin: Pin | None, mount: bytes, *opening: Any) -> int | None:
         """Every USB device is opened here. `opening` is the timeout, and the buffer for an error."""
+        link: int | None = self._library.secube_attach_token(mount, *opening)
+        if link is not None:
+            return link
+        if error := opening[1].value:
+            raise DeviceFailure(error.decode(errors="replace"))
         if pin is None:
             raise DeviceFailure("a stock token needs its user PIN; pass it as pin=")
         program = os.fsencode(native_file("rvtee-bridge"))
-        link: int | None = self._library.secube_bridge(program, mount, whole_pin(pin), *opening)
-        return link
+        bridge: int | None = self._library.secube_bridge(program, mount, whole_pin(pin), *opening)
+        return bridge
 
     def trip(self, head: bytes, body: Bytes, body_size: int, capacity: int) -> tuple[bytes, int]:
         """Sends `head` and the start of `body`. Returns a new buffer, and the size of the response in it."""

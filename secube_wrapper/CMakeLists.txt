@@ -52,6 +52,7 @@ check_linker_flag(CXX -static-libstdc++ HAVE_STATIC_LIBSTDCXX)
 if(HAVE_STATIC_LIBSTDCXX AND NOT RVTEE_SANITIZE)
   target_link_options(secube PRIVATE -static-libstdc++ LINKER:--gc-sections,--exclude-libs,ALL)
 endif()
+include(extension.cmake)
 
 install(TARGETS secube rvtee-device DESTINATION pysecube/_native)
 

@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "bridge/opening.h"
+#include "extension.hpp"
 #include "link.hpp"
 #include "shared_memory.hpp"
 
@@ -17,7 +18,10 @@ namespace {
 
 template <typename Connect> secube_link *open_link(Connect connect, char *error, size_t capacity) noexcept {
     try {
-        return new secube_link(connect());
+        std::unique_ptr<secube::Carrier> carrier = connect();
+        if (capacity)
+            *error = '\0';
+        return carrier ? new secube_link(std::move(carrier)) : nullptr;
     } catch (const std::exception &failure) {
         std::snprintf(error, capacity, "%s", failure.what());
         return nullptr;
@@ -52,6 +56,10 @@ secube_link *secube_bridge(const char *program, const char *mount, const void *p
     secube_link *link = open_link(start, error, error_capacity);
     explicit_bzero(&opening, sizeof opening);
     return link;
+}
+
+secube_link *secube_attach_token(const char *mount, int timeout_ms, char *error, size_t error_capacity) {
+    return open_link([=] { return secube::attach_extension(mount, timeout_ms); }, error, error_capacity);
 }
 
 long secube_trip(secube_link *link, const void *head, size_t head_size, const void *body, size_t body_size,

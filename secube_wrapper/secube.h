@@ -23,12 +23,16 @@ enum secube_error {
     SECUBE_GARBLED = -4,
     SECUBE_FORKED = -5,
     SECUBE_TOO_LARGE = -6,
+    SECUBE_TOKEN_GONE = -7,
 };
 
 /* Starts `program` as a child, or attaches to the device that listens at `path`. `timeout_ms` bounds each
  * wait for the device. On failure they return NULL and leave the reason in `error`. */
 SECUBE_API secube_link *secube_spawn(const char *program, int timeout_ms, char *error, size_t error_capacity);
 SECUBE_API secube_link *secube_attach(const char *path, int timeout_ms, char *error, size_t error_capacity);
+/* Attaches to a token that runs our firmware. For stock firmware it returns NULL and an empty `error`. */
+SECUBE_API secube_link *secube_attach_token(const char *mount, int timeout_ms, char *error,
+                                            size_t error_capacity);
 
 /* Starts `program` as the bridge to the stock token at `mount`. `pin` has 32 bytes, and `timeout_ms` bounds
  * each wait for the token. What is wrong with the token comes as the response to the first request. */

@@ -1,5 +1,7 @@
 """Every algorithm against an independent peer, and the checks on a server's values."""
 
+import itertools
+
 import pytest
 
 from pysecube import Refused, Status
@@ -16,6 +18,7 @@ from tests.pysecube.peer import (
     SUITES,
     X25519,
     Peer,
+    answer,
     group,
     kexinit,
     keyed,
@@ -32,12 +35,22 @@ def status_of(call, *arguments, **options):
     return refused.value.status
 
 
-def test_hello_names_the_algorithms_and_limits(device):
+def test_hello_names_the_algorithms_and_limits(device, build):
     info = device.info
-    assert sorted(info.kex) == sorted(KEXES)
-    assert sorted(info.ciphers) == sorted(AEADS + BLOCK_CIPHERS)
-    assert sorted(info.macs) == sorted(MACS)
-    assert (info.version, info.max_packet, info.derivation_ok) == (1, 256 * 1024, True)
+    assert sorted(info.kex) == sorted(set(KEXES) - build.lacks)
+    assert sorted(info.ciphers) == sorted({*AEADS, *BLOCK_CIPHERS} - build.lacks)
+    assert sorted(info.macs) == sorted(set(MACS) - build.lacks)
+    assert (info.version, info.max_packet, info.derivation_ok) == (1, build.max_packet, True)
+
+
+def test_what_is_not_offered_is_refused(device, build):
+    for name in [*sorted(build.lacks), "unknown"]:
+        peer = Peer(device.connect())
+        assert status_of(peer.connection.kex_start, name) is Status.UNSUPPORTED_ALGORITHM
+        suite = ("aes128-ctr", name) if name in MACS else (name, "hmac-sha2-256")
+        assert (
+            status_of(peer.connection.kex_finish, **peer.begin(suite=suite)) is Status.UNSUPPORTED_ALGORITHM
+        )
 
 
 @pytest.mark.parametrize("kex", KEXES)
@@ -49,21 +62,35 @@ def test_each_exchange_agrees_with_the_peer(device, kex):
 
 
 @pytest.mark.parametrize(("cipher", "mac"), SUITES)
-def test_each_cipher_and_mac_carries_every_alignment(device, cipher, mac):
-    keyed(device, cipher, mac).converse([bytes([size % 256]) * size for size in (*range(1, 34), 32768)])
+def test_each_cipher_and_mac_carries_every_alignment(device, build, cipher, mac):
+    sizes = [*range(1, 34), 32768] if build.fast_link else [*range(1, 17), 300]
+    keyed(device, cipher, mac).converse([bytes([size % 256]) * size for size in sizes])
 
 
-def test_secrets_with_a_leading_zero_or_a_top_bit_are_encoded_as_mpints(device):
-    peer, sizes = Peer(device.connect()), set()
-    while len(sizes) < 3:
-        assert peer.exchange().exchange_hash == peer.exchange_hash
-        sizes.add(max(len(peer.secret) - 4, 31))
-
-
-def test_a_rekey_keeps_the_session_id_and_changes_the_keys(device):
+def test_secrets_with_a_leading_zero_or_a_top_bit_are_encoded_as_mpints(device, monkeypatch):
     peer = Peer(device.connect())
-    first = peer.exchange("ecdh-sha2-nistp521")
-    second = peer.exchange(X25519, ("aes128-cbc", "hmac-md5"))
+    for size in (31, 32, 33):
+
+        def answer_of_that_size(kex, client_public, size=size):
+            tries = (answer(kex, client_public) for _ in itertools.count())
+            return next(each for each in tries if len(mpint(int.from_bytes(each[1]))) == size)
+
+        monkeypatch.setattr("tests.pysecube.peer.answer", answer_of_that_size)
+        assert peer.exchange().exchange_hash == peer.exchange_hash
+        assert len(peer.secret) == 4 + size
+
+
+@pytest.mark.parametrize(
+    ("kex", "suite"),
+    [
+        ("ecdh-sha2-nistp521", ("aes128-cbc", "hmac-md5")),
+        ("ecdh-sha2-nistp256", ("aes192-ctr", "hmac-sha2-512")),
+    ],
+)
+def test_a_rekey_keeps_the_session_id_and_changes_the_keys(device, kex, suite):
+    peer = Peer(device.connect())
+    first = peer.exchange(kex)
+    second = peer.exchange(X25519, suite)
     assert second.session_id == first.exchange_hash != second.exchange_hash
     peer.converse()
     assert peer.connection.seal([b"x"]).frames.keys == 2
@@ -118,11 +145,13 @@ def test_a_bad_server_value_uses_up_the_exchange(device, kex, spoil):
     assert peer.read(peer.connection.seal([b"\x01bye"]).wire) == [b"\x01bye"]
 
 
+@pytest.mark.uses(DH)
 def test_the_largest_value_in_range_is_accepted(device):
     peer = Peer(device.connect())
     assert peer.connection.kex_finish(**peer.begin(DH) | {"server_public": mpint(P - 2)}).wiped
 
 
+@pytest.mark.uses(DH)
 def test_needless_zeros_before_f_are_left_out_of_the_hash(device):
     peer = Peer(device.connect())
     arguments = peer.begin(DH)
@@ -147,6 +176,7 @@ BAD_GROUPS = {
 
 
 @pytest.mark.parametrize("offered", BAD_GROUPS.values(), ids=BAD_GROUPS)
+@pytest.mark.uses(GEX)
 def test_a_bad_group_is_refused(device, offered):
     assert status_of(device.connect().kex_start, GEX, offered) is Status.BAD_PEER_VALUE
 
@@ -169,11 +199,11 @@ def test_a_bad_transcript_or_suite_is_refused(device, change, status):
     assert status_of(peer.connection.kex_finish, **peer.begin(HYBRID) | change) is status
 
 
-def test_a_refused_start_can_be_tried_again(device):
+@pytest.mark.parametrize(("kex", "wrong_group"), [(GEX, None), (X25519, group())])
+def test_a_refused_start_can_be_tried_again(device, kex, wrong_group):
     peer = Peer(device.connect())
     with pytest.raises(Refused, match="KEX_START: it does not offer"):
         peer.connection.kex_start("sntrup761x25519-sha512")
-    assert status_of(peer.connection.kex_start, GEX) is Status.WRONG_LENGTH
-    assert status_of(peer.connection.kex_start, X25519, group()) is Status.WRONG_LENGTH
-    peer.exchange(GEX)
+    assert status_of(peer.connection.kex_start, kex, wrong_group) is Status.WRONG_LENGTH
+    peer.exchange(kex)
     peer.converse()

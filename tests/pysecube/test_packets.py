@@ -11,10 +11,16 @@ each_mode = pytest.mark.parametrize("suite", MODES, ids=str)
 
 
 @each_mode
-@settings(derandomize=True, deadline=None, database=None, max_examples=25)
-@given(st.lists(st.binary(min_size=1, max_size=80), max_size=8), st.randoms())
-def test_any_split_of_the_stream_gives_the_same_packets(device, suite, payloads, random):
-    peer = keyed(device, *suite)
+def test_any_split_of_the_stream_gives_the_same_packets(device, build, suite):
+    @settings(derandomize=True, deadline=None, database=None, max_examples=25 if build.fast_link else 5)
+    @given(st.lists(st.binary(min_size=1, max_size=80), max_size=8), st.randoms())
+    def check(payloads, random):
+        open_in_pieces(keyed(device, *suite), payloads, random)
+
+    check()
+
+
+def open_in_pieces(peer, payloads, random):
     wire, held, need, opened = peer.write(payloads), bytearray(), 1, []
     while wire:
         size = need - len(held) + random.choice([0, 0, 1, 7, 200])
@@ -47,11 +53,12 @@ def test_a_fault_follows_the_good_packets_and_is_final(device, suite, fault):
     assert peer.read(peer.connection.seal([b"bye"]).wire) == [b"bye"]
 
 
-def test_batches_past_one_trip_arrive_whole_with_random_padding(device):
-    peer = keyed(device)
-    peer.converse([b"a" * 262_000] * 3 + [b"b"] * 2500)
+def test_batches_past_one_trip_arrive_whole_with_random_padding(device, build):
+    peer, info = keyed(device), device.info
+    largest = b"a" * (info.max_packet - 20)
+    peer.converse([largest] * (3 if build.fast_link else 1) + [b"b"] * (info.max_frames * 5 // 2))
     assert len(set(peer.paddings)) == len(peer.paddings)
-    for payloads in ([b"a", b""], [b"a" * 200_000] * 3 + [b"a" * 300_000]):
+    for payloads in ([b"a", b""], [largest] * 3 + [largest + b"a"]):
         with pytest.raises(Refused, match="too long"):
             peer.connection.seal(payloads)
     peer.converse()

@@ -75,6 +75,7 @@ static const char *const allowed[] = {
 #endif
 #ifdef __SANITIZE_ADDRESS__
     "write", /* For a sanitizer's report. */
+    "sigaltstack",
 #endif
 };
 
