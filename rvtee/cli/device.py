@@ -2,6 +2,7 @@
 
 import contextlib
 import secrets
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -164,4 +165,6 @@ def init(locator: str | None, serial: str | None, admin_pin_file: Path | None, y
                 token.initialise(new_serial)
             token.set_pin(user_pin)
             token.set_pin(admin_pin, admin=True)
-    click.echo("Both PINs are set. Next: `rvtee device selftest --device usb`.")
+    click.echo(
+        plain(f"Both PINs are set. Next: rvtee device selftest --device {shlex.quote(f'usb:{token.mount}')}")
+    )

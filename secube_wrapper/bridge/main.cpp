@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <new>
 
 #include <sys/socket.h>
 #include <unistd.h>
@@ -26,7 +27,34 @@ void open_token_as_asked(int host) {
     explicit_bzero(&opening, sizeof opening);
 }
 
+void *locked(void *block, std::size_t size) {
+    if (!block)
+        throw std::bad_alloc();
+    vault_lock(std::memset(block, 0, size), size);
+    return block;
+}
+
 } // namespace
+
+// Keys pass through the driver's buffers, so those stay out of swap as libcrypto's do.
+void *operator new(std::size_t size) {
+    return locked(std::malloc(size), size);
+}
+void *operator new(std::size_t size, std::align_val_t alignment) {
+    return locked(std::aligned_alloc(static_cast<std::size_t>(alignment), size), size);
+}
+void operator delete(void *block) noexcept {
+    std::free(block);
+}
+void operator delete(void *block, std::size_t) noexcept {
+    std::free(block);
+}
+void operator delete(void *block, std::align_val_t) noexcept {
+    std::free(block);
+}
+void operator delete(void *block, std::size_t, std::align_val_t) noexcept {
+    std::free(block);
+}
 
 int main(int count, char **arguments) {
     if (count != 2 || std::strcmp(arguments[1], "--child") != 0) {

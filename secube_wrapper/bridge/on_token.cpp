@@ -4,12 +4,13 @@
 #include <optional>
 #include <utility>
 
+#include <arpa/inet.h>
+
 #include "known_answers.hpp"
 
 extern "C" {
 #include "hashes.h"
 #include "protocol.h"
-#include "wire.h"
 }
 
 using namespace secube::stock;
@@ -73,7 +74,8 @@ std::size_t review(std::uint8_t *response, std::size_t size) noexcept {
     if (text.empty())
         return size;
     constexpr std::size_t status_size = 4, longest_text = 1024;
-    store_u32(response, lost.empty() ? STATUS_TOKEN_REFUSED : STATUS_TOKEN_LOST);
+    const std::uint32_t status = htonl(lost.empty() ? STATUS_TOKEN_REFUSED : STATUS_TOKEN_LOST);
+    std::memcpy(response, &status, status_size);
     return status_size + text.copy(reinterpret_cast<char *>(response + status_size), longest_text);
 }
 

@@ -5,6 +5,8 @@ import io
 import os
 import random
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,13 +18,14 @@ import rvtee
 from pysecube import DeviceFailure, Fault, Refused, Token
 from rvtee import devices
 from rvtee.loopback.scan import scan_connection
-from tests.pysecube.peer import keyed
+from tests.pysecube.peer import Peer, keyed
 from tests.support import evidence
 from tests.support.evidence import output
 from tests.support.programs import start_program
 from tests.support.token import stock
 from tests.support.token.volume import Unplug
 from tests.support.tools import wait_until
+from tests.support.users import as_root
 
 pytestmark = pytest.mark.usefixtures("configured")
 DATA = random.Random(1).randbytes(100_000)
@@ -128,6 +131,24 @@ def test_no_key_enters_the_python_process(volume, model, pin_file):
     found = scan_connection({"RVTEE_DEVICE": f"usb:{volume.path}", "RVTEE_PIN_FILE": str(pin_file)})
     assert found == {"during": set(), "after": set()}
     assert model.flash
+
+
+def test_the_bridge_keeps_no_copy_of_a_key_or_the_pin(volume, model):
+    bridge = device(volume)
+    peer = Peer(bridge.connect())
+    peer.connection.kex_finish(**peer.begin(suite=("aes256-ctr", MACS[0])))
+    secrets = {f"key {letter}": peer.derive(letter, 32) for letter in "CDEF"}
+    assert set(secrets.values()) <= set(model.flash)
+    secrets |= {"K": peer.secret[-32:], "PIN": stock.PIN, "control": peer.session_id}
+    halves = [
+        (name, value[start : start + 16]) for name, value in secrets.items() for start in (0, len(value) // 2)
+    ]
+    scan = f"""
+from rvtee.loopback.scan import _writable_memory
+print({{name for chunk in _writable_memory({bridge.pid}) for name, half in {halves} if half in chunk}})
+"""
+    found = subprocess.run([*as_root(), sys.executable, "-B", "-c", scan], stdout=subprocess.PIPE, text=True)
+    assert found.stdout == "{'control'}\n"
 
 
 @pytest.mark.parametrize(("mac", "to_open"), [(MACS[0], 4), (MACS[1], 3)])

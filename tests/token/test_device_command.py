@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from pysecube import Device, DeviceFailure, Plugged, Token, find_tokens
 from rvtee.cli import main
 from tests.support.device_service import service
+from tests.support.programs import run_rvtee
 from tests.support.terminal import on_terminal
 from tests.support.token import stock
 from tests.support.token.stock import ADMIN, PIN, USER
@@ -119,6 +120,11 @@ def test_info_and_selftest_of_a_token(configured, volume, model):
     assert not model.keys
     model.shifted = True
     assert "shifted key" in run("selftest", status=2)
+
+
+def test_doctor_examines_a_token(volume, pin_file):
+    report = run_rvtee("doctor", RVTEE_DEVICE=f"usb:{volume.path}", RVTEE_PIN_FILE=pin_file).stdout
+    assert "3 ciphers, 2 MACs" in report
 
 
 def test_info_and_selftest_of_the_other_devices(tmp_path):

@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 
 from tests.support.token.sectors import respond
-from tests.support.tools import need, wait_until
+from tests.support.tools import lacking, need, wait_until
 
 ROOT = Path(__file__).parents[3]
 
@@ -33,6 +33,8 @@ class Volume:
 
     def plug(self):
         self._fusermount = need("fusermount3")
+        if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+            lacking("this user cannot open /dev/fuse")
         self.path.mkdir(exist_ok=True)
         ours, theirs = multiprocessing.Pipe()
         ours.send(self._serial())
@@ -50,7 +52,7 @@ class Volume:
         self._thread = threading.Thread(target=self._serve, args=[ours, self._process], daemon=True)
         self._thread.start()
         wait_until(lambda: os.path.ismount(self.path) or self._process.poll() is not None, what="the mount")
-        assert self._process.poll() is None, "FUSE does not work here; this user needs /dev/fuse"
+        assert self._process.poll() is None, "FUSE could not mount"
 
     def unplug(self):
         process, self._process = self._process, None
