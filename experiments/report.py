@@ -169,7 +169,12 @@ def other_tables(results):
         for work, label in (("leak_down", "Channel, down"), ("leak_send", "Sends to an undeclared socket"))
         if (runs := only_size(results, work))
     ]
+    seals = [
+        [BULK.get(work, "connect and close"), f"{ratio:.2f}"]
+        for work, ratio in results.get("seal_cost", {}).items()
+    ]
     return [
+        table("Time with seals, against without", ["Work", "Ratio"], seals),
         table("The leak monitor, MB/s", ["Work", "Off", "On"], leaks),
         table("One trip to the device, µs", ["Packets sealed", "Link", "Computation"], trips),
         table("Other times, ms", ["Work", "Time"], rest),

@@ -8,6 +8,7 @@ from experiments import workloads
 
 # Each of rvtee's differs from the defaults, "both", in one setting.
 SETTINGS = {"monitors only": {"device": "none"}, "device only": {"mode": "off"}, "both": {}}
+SETTINGS["sealed"] = {"seal": True}
 SETTINGS["leak monitor"] = {"leak_allow": []}
 OTHERS = {
     "stock": workloads.ParamikoClient,

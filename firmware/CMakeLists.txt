@@ -13,3 +13,4 @@ target_compile_definitions(rvtee-device PRIVATE _GNU_SOURCE)
 target_link_libraries(rvtee-device PRIVATE firmware_core PkgConfig::SECCOMP)
 
 include(identity/identity.cmake)
+include(seals/seals.cmake)

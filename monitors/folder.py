@@ -3,6 +3,8 @@
 A writer locks its trace, and the kernel drops that lock when the process dies: unlocked means finished. Each
 new trace, and each share of bytes, appends a mark to a tally file. A sweep frees a tenth of the limits and is
 due when the marks could have used that up, so a connection pays for a listing only once in a long while.
+
+Sealed traces have names and a tally of their own, as only a writer with a device may remove one.
 """
 
 import fcntl
@@ -15,9 +17,14 @@ from pathlib import Path
 
 import msgspec
 
+from rvtee.monitors.lines import LONGEST_LINE
+from rvtee.monitors.seals import Seal, Signer, opening_seal, pruning_record
+
 TALLY = ".tally"
+SEALED = ".sealed"
+PRUNINGS = "pruned.log"
 SIGNATURE = b'{"format":"rvtee-trace"'
-NAME = r"\d{8}T\d{6}\.\d{6}Z-\d+-[0-9a-f]{8}\.jsonl"
+STEM = r"\d{8}T\d{6}\.\d{6}Z-\d+-[0-9a-f]{8}"
 HEADER_GRACE_SECONDS = 3600
 _PRIVATE = os.O_CLOEXEC | os.O_NOFOLLOW | os.O_NONBLOCK
 
@@ -38,12 +45,12 @@ class Limits(msgspec.Struct, frozen=True):
         return max(1, self.folder_bytes // 10 // self.marks)
 
 
-def create(folder: Path) -> tuple[Path, int]:
+def create(folder: Path, sealed: bool = False) -> tuple[Path, int]:
     """A new, locked trace file and its descriptor."""
-    _make_private(folder)
+    make_private(folder)
     seconds, micros = divmod(time.time_ns() // 1000, 1_000_000)
     stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(seconds))
-    path = folder / f"{stamp}.{micros:06}Z-{os.getpid()}-{os.urandom(4).hex()}.jsonl"
+    path = folder / f"{stamp}.{micros:06}Z-{os.getpid()}-{os.urandom(4).hex()}{SEALED * sealed}.jsonl"
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | os.O_CLOEXEC, 0o600)
     # Where there are no locks the sweep cannot take one either, and leaves the trace alone.
     with suppress(OSError):
@@ -51,9 +58,9 @@ def create(folder: Path) -> tuple[Path, int]:
     return path, descriptor
 
 
-def _make_private(folder: Path) -> None:
+def make_private(folder: Path) -> None:
     if not folder.is_dir():
-        _make_private(folder.parent)
+        make_private(folder.parent)
         folder.mkdir(0o700, exist_ok=True)
 
 
@@ -67,10 +74,11 @@ def is_live(descriptor: int) -> bool:
     return False
 
 
-def charge(folder: Path, marks: int, limits: Limits) -> None:
+def charge(folder: Path, marks: int, limits: Limits, signer: Signer | None = None) -> None:
     """Claim room before using it, and sweep if that is due."""
+    name = TALLY + SEALED if signer else TALLY
     try:
-        tally = os.open(folder / TALLY, os.O_WRONLY | os.O_CREAT | os.O_APPEND | _PRIVATE, 0o600)
+        tally = os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND | _PRIVATE, 0o600)
     except FileNotFoundError:
         return  # the folder was removed under a live trace, so there is nothing to bound
     try:
@@ -78,16 +86,16 @@ def charge(folder: Path, marks: int, limits: Limits) -> None:
         if before == 0 or before + marks > limits.marks:
             os.ftruncate(tally, 0)
             os.write(tally, b"." * marks)
-            _sweep(folder, limits)
+            _sweep(folder, limits, signer)
         else:
             os.write(tally, b"." * marks)
     finally:
         os.close(tally)
 
 
-def _sweep(folder: Path, limits: Limits) -> None:
+def _sweep(folder: Path, limits: Limits, signer: Signer | None) -> None:
     """Sweeps may overlap: each counts a trace that another has just removed as gone."""
-    ours = re.compile(NAME).fullmatch
+    ours = re.compile(STEM + re.escape(f"{SEALED * bool(signer)}.jsonl")).fullmatch
     traces = []
     with os.scandir(folder) as entries:
         for entry in entries:
@@ -96,25 +104,48 @@ def _sweep(folder: Path, limits: Limits) -> None:
                     traces.append((status.st_mtime, entry.path, status.st_size))
     extra_traces = len(traces) - (limits.folder_traces - limits.marks)
     extra_bytes = sum(size for _, _, size in traces) - (limits.folder_bytes - limits.marks * limits.share)
+    doomed: dict[str, Seal | None] = {}
     for modified, path, size in sorted(traces):
         if extra_traces <= 0 and extra_bytes <= 0:
             break
-        if _remove_if_finished(path, modified):
-            extra_traces -= 1
-            extra_bytes -= size
-
-
-def _remove_if_finished(path: str, modified: float) -> bool:
-    try:
-        descriptor = os.open(path, os.O_RDONLY | _PRIVATE)
         try:
-            start = os.read(descriptor, len(SIGNATURE))
-            stillborn = not start and time.time() - modified > HEADER_GRACE_SECONDS
-            if not (start == SIGNATURE or stillborn) or is_live(descriptor):
-                return False
-            os.unlink(path)
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        return isinstance(error, FileNotFoundError)
+            if (header := _header_if_finished(path, modified)) is None:
+                continue
+            if signer:
+                doomed[path] = opening_seal(header)
+            else:
+                os.unlink(path)
+        except FileNotFoundError:
+            pass
+        except OSError:
+            continue
+        extra_traces -= 1
+        extra_bytes -= size
+    if signer and _put_on_record(folder, signer, [seal for seal in doomed.values() if seal]):
+        for path in doomed:
+            with suppress(OSError):
+                os.unlink(path)
+
+
+def _header_if_finished(path: str, modified: float) -> bytes | None:
+    with open(os.open(path, os.O_RDONLY | _PRIVATE), "rb") as file:
+        header = file.readline(LONGEST_LINE)
+        stillborn = not header and time.time() - modified > HEADER_GRACE_SECONDS
+        ours = header.startswith(SIGNATURE) or stillborn
+        return header if ours and not is_live(file.fileno()) else None
+
+
+def _put_on_record(folder: Path, signer: Signer, pruned: list[Seal]) -> bool:
+    """The record is on the disk before a trace goes, so that no crash leaves a gap unexplained."""
+    if not pruned:
+        return True
+    if (record := pruning_record(signer, pruned)) is None:
+        return False
+    with open(
+        os.open(folder / PRUNINGS, os.O_WRONLY | os.O_CREAT | os.O_APPEND | _PRIVATE, 0o600), "ab"
+    ) as log:
+        # The first line end parts this record from one that a full disk cut short.
+        log.write(b"\n" + record + b"\n")
+        log.flush()
+        os.fsync(log.fileno())
     return True

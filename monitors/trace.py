@@ -12,10 +12,12 @@ from rvtee.monitors.automaton import Property
 from rvtee.monitors.engine import Monitor
 from rvtee.monitors.fact import Fact
 from rvtee.monitors.folder import Limits, charge, create
-from rvtee.monitors.lines import FORMAT, LONGEST_LINE, VERSION, LineReader, Truncated
+from rvtee.monitors.lines import FORMAT, LAST_EVENT, LONGEST_LINE, VERSION, LineReader, Truncated
+from rvtee.monitors.seals import MOST_ADDED, Chainer, Reason, Signer
 from rvtee.monitors.verdict import Verdict
 
 BUFFER_BYTES = 64 << 10
+SEAL_SECONDS = 1.0
 DEFAULT_LIMITS = Limits()
 _encode = msgspec.json.Encoder().encode
 
@@ -39,27 +41,42 @@ def _encode_leniently(value: object) -> bytes:
 class TraceWriter:
     """One connection's trace. Calls must not overlap, and raise `OSError` on disk trouble."""
 
-    def __init__(self, folder: Path, header: Mapping[str, object], limits: Limits = DEFAULT_LIMITS) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        header: Mapping[str, object],
+        limits: Limits = DEFAULT_LIMITS,
+        signer: Signer | None = None,
+    ) -> None:
         first = {"format": FORMAT, "version": VERSION, **header}
         try:
             line = _encode(first)
         except UnicodeError:
             line = _encode_leniently(first)
         self._limits = limits
-        self._buffer = bytearray(line + b"\n")
-        self._room = limits.trace_bytes - len(self._buffer)
+        self._signer = signer
+        self._buffer = bytearray() if signer else bytearray(line + b"\n")
+        self._chainer = Chainer(signer, self._buffer) if signer else None
+        self._seal_at = 0.0
+        self._longest = LONGEST_LINE - MOST_ADDED if signer else LONGEST_LINE
         self._credit = 0
         self._recording = True
-        self.path, self._descriptor = create(Path(folder).absolute())
+        self.path, self._descriptor = create(Path(folder).absolute(), sealed=bool(signer))
         try:
+            if signer and self._chainer:
+                signer.begin()  # Only now that the file is there: a number without a trace is a gap.
+                self._chainer.add(line, "open")
+            self._room = limits.trace_bytes - len(self._buffer)
             self.flush()
-        except OSError:
+        except BaseException:
             self.abandon()
             with suppress(OSError):
                 self.path.unlink()
             raise
 
-    def write(self, id: int, timestamp: float, fact: Fact, buffered: bool = False) -> None:
+    def write(
+        self, id: int, timestamp: float, fact: Fact, buffered: bool = False, violation: bool = False
+    ) -> None:
         """Add an event. Unless `buffered`, it and all before it survive the death of the process."""
         if not self._recording:
             return
@@ -68,22 +85,45 @@ class TraceWriter:
             line = _encode(event)
         except UnicodeError:
             line = _encode_leniently(event)
-        self._room -= len(line) + 1
-        if self._room < 0 or len(line) > LONGEST_LINE:
-            mark = Truncated(self._limits.trace_bytes if self._room < 0 else LONGEST_LINE)
+        full = len(line) >= self._room
+        if full or len(line) > self._longest:
+            mark = Truncated(self._limits.trace_bytes if full else LONGEST_LINE)
             line = _encode(_Line(mark.what, id, timestamp, mark.when, mark))
             self._recording = buffered = False
         buffer = self._buffer
-        buffer += line
-        buffer += b"\n"
+        before = len(buffer)
+        if self._chainer is None:
+            buffer += line
+            buffer += b"\n"
+        else:
+            reason = self._reason_to_seal(timestamp, fact, violation)
+            self._chainer.add(line, reason)
+            buffered = buffered and reason is None
+        self._room -= len(buffer) - before
         if not buffered or len(buffer) > BUFFER_BYTES:
             self.flush()
+
+    def _reason_to_seal(self, timestamp: float, fact: Fact, violation: bool) -> Reason | None:
+        if not self._recording or fact.what == LAST_EVENT:
+            return "close"
+        if violation:
+            return "violation"
+        if not self._seal_at:
+            self._seal_at = timestamp + SEAL_SECONDS
+        if timestamp < self._seal_at:
+            return None
+        self._seal_at = timestamp + SEAL_SECONDS
+        return "interval"
+
+    def awaits_seal(self, now: float) -> bool:
+        """Whether lines have waited their time for a seal, which only a further event can carry."""
+        return self._chainer is not None and self._chainer.unsealed and now >= self._seal_at
 
     def flush(self) -> None:
         buffer = self._buffer
         if len(buffer) > self._credit:
             marks = -((self._credit - len(buffer)) // self._limits.share)
-            charge(self.path.parent, marks, self._limits)
+            charge(self.path.parent, marks, self._limits, self._signer)
             self._credit += marks * self._limits.share
         while buffer:
             written = os.write(self._descriptor, buffer)

@@ -214,7 +214,7 @@ class Outflow(Fact):
 
 
 class Clock(Fact):
-    """Time passed a deadline on an idle connection."""
+    """On an idle connection, time passed a deadline or a seal was due."""
 
     what = "clock"
 

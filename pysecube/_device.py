@@ -12,6 +12,7 @@ from pysecube._values import Info
 
 if TYPE_CHECKING:
     from pysecube.keys import KeyStore
+    from pysecube.seals import Chain
 
 
 class Device:
@@ -53,6 +54,16 @@ class Device:
         from pysecube.keys import KeyStore
 
         return KeyStore(self._link, self._slow_turn, folder)
+
+    def chain(self, state: str | os.PathLike[str], traces: str | os.PathLike[str] | None = None) -> "Chain":
+        """Takes the next trace number of the folder `traces`, or with None only loads the seal key.
+
+        A soft device keeps that key in the folder `state`, and a service in a folder of its own.
+        """
+        from pysecube.seals import Chain
+
+        folder = b"" if traces is None else os.fsencode(os.path.realpath(traces))
+        return Chain(self._link, self._slow_turn, state, folder)
 
     def _usage(self) -> tuple[int, int, int]:
         reply = self._link.ask(numbers(Command.USAGE))

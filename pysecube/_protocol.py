@@ -42,11 +42,20 @@ class KeyCommand(IntEnum):
     KEY_SIGN = 40
 
 
+class ChainCommand(IntEnum):
+    CHAIN_BEGIN = 64
+    CHAIN_READY = 65
+    CHAIN_BIND = 66
+    CHAIN_SIGN = 67
+    CHAIN_PRUNE = 68
+    CHAIN_DROP = 69
+
+
 def numbers(*values: int) -> bytes:
     return struct.pack(f">{len(values)}I", *values)
 
 
-_NAMES = {numbers(command): command.name for command in (*Command, *KeyCommand)}
+_NAMES = {numbers(command): command.name for command in (*Command, *KeyCommand, *ChainCommand)}
 
 
 def command_name(field: bytes) -> str:
@@ -75,10 +84,7 @@ def refusal(request: bytes, response: bytes) -> Exception:
     if status == TOKEN_LOST:
         return DeviceFailure(reason)
     try:
-        number = Reader(request).number()
-        return Refused(
-            Status(status), (Command if number < KeyCommand.KEY_LIST else KeyCommand)(number).name, reason
-        )
+        return Refused(Status(status), command_name(request[:COMMAND_SIZE]), reason)
     except ValueError:
         return garbled()
 

@@ -12,6 +12,7 @@ from rvtee.monitors import Monitor, Verdict
 from rvtee.monitors.fact import Fact
 from rvtee.monitors.trace import TraceWriter, mark_waived, replay
 from rvtee.properties import events
+from rvtee.sealing import DeviceSigner, SealError
 from rvtee.settings import Settings
 
 log = logging.getLogger("rvtee")
@@ -54,6 +55,9 @@ class Recorder:
         self._properties = settings.properties()
         self._monitor = None if settings.mode in ("record", "off") else Monitor(self._properties)
         self._trace: TraceWriter | None = None
+        self.signer = (
+            DeviceSigner(settings, settings.trace_dir) if settings.seal and settings.trace_dir else None
+        )
         self._lock = threading.RLock()
         self._next_id = 0
         # Wall-clock time for people, yet a step of that clock must not trip a deadline.
@@ -71,7 +75,7 @@ class Recorder:
         }
         if settings.mode != "off" and settings.trace_dir is not None:
             try:
-                self._trace = TraceWriter(settings.trace_dir, self._header)
+                self._trace = TraceWriter(settings.trace_dir, self._header, signer=self.signer)
                 self.trace_path = str(self._trace.path)
             except OSError as error:
                 self._lose_trace(error)
@@ -96,7 +100,7 @@ class Recorder:
                     buffered = bulk and now < self._flush_at and not violations
                     if not buffered:
                         self._flush_at = now + _FLUSH_SECONDS
-                    self._trace.write(number, now, fact, buffered)
+                    self._trace.write(number, now, fact, buffered, bool(violations))
             except OSError as error:
                 trouble = error
             finally:
@@ -109,7 +113,12 @@ class Recorder:
 
     def record_late(self, fact: Fact) -> None:
         """A finished trace stays as it is, so a fact that comes after the end gets a trace of its own."""
-        sequel = self._sequel = Recorder(self._settings, *self._identity)
+        try:
+            sequel = Recorder(self._settings, *self._identity)
+        except SealError as error:
+            log.warning("%s", error)
+            sequel = Recorder(self._settings._replace(trace_dir=None), *self._identity)
+        self._sequel = sequel
         try:
             sequel.record(fact)
         finally:
@@ -117,7 +126,9 @@ class Recorder:
 
     def tick(self) -> None:
         """An idle connection has no events, so its deadlines and its trace need a nudge."""
-        if self._monitor is not None and self._epoch + time.monotonic() > self._monitor.deadline:
+        now, trace = self._epoch + time.monotonic(), self._trace
+        overdue = self._monitor is not None and now > self._monitor.deadline
+        if overdue or (trace is not None and trace.awaits_seal(now)):
             self.record(events.Clock())
         try:
             with self._lock:
@@ -144,6 +155,7 @@ class Recorder:
         """In a forked child: the trace is the parent's."""
         self._lock = threading.RLock()
         self.ended = True
+        self.signer = None
         if self._trace is not None:
             self._trace.abandon()
             self._trace = None
@@ -207,6 +219,8 @@ class Recorder:
                 trace.close()
             except OSError as error:
                 self._warn_of_lost_trace(error)
+        if self.signer is not None:
+            self.signer.close()
 
     def _lose_trace(self, error: OSError) -> None:
         strict = self._settings.mode == "strict"

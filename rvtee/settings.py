@@ -47,6 +47,7 @@ class Settings(NamedTuple):
     waive: tuple[Waiver, ...]
     property_files: tuple[Path, ...]
     leak_allow: tuple[str, ...] | None
+    seal: bool
     origins: Mapping[str, str]
 
     def properties(self) -> tuple["Property", ...]:
@@ -168,6 +169,7 @@ _PARSERS: dict[str, Callable[[object, Path], Any]] = {
     "waive": _waivers,
     "property_files": _paths,
     "leak_allow": _destinations,
+    "seal": _switch,
 }
 
 _Layer = dict[str, tuple[Any, str]]
@@ -235,6 +237,7 @@ def _resolve(file: Path | None, environment: Mapping[str, str], configured: _Lay
         "waive": (),
         "property_files": (),
         "leak_allow": None,
+        "seal": False,
     }
     values |= {name: value for name, (value, _) in layer.items()}
     values.setdefault("trace_dir", values["state_dir"] / "traces")
@@ -242,7 +245,22 @@ def _resolve(file: Path | None, environment: Mapping[str, str], configured: _Lay
     settings = Settings(**values, origins=origins)
     for waiver in settings.waive:
         settings.number_of(waiver.property)
+    if settings.seal:
+        _check_sealable(settings)
     return settings
+
+
+def _check_sealable(settings: Settings) -> None:
+    for name, value, text, lacking in (
+        ("device", "none", "none", "a device to sign"),
+        ("trace_dir", None, "off", "traces"),
+        ("mode", "off", "off", "traces"),
+    ):
+        if getattr(settings, name) == value:
+            raise SettingError(
+                f"{settings.origins['seal']}: seal=1 needs {lacking}, but {name} is {text} "
+                f"({settings.origins[name]}). Change one of the two"
+            )
 
 
 def _current(configured: _Layer) -> Settings:

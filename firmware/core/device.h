@@ -24,6 +24,7 @@ struct link {
     uint64_t busy_ns; /* Kept by the port, if it has a clock. */
     uint32_t user;    /* Set by the port, if it has users. */
     void *extension_state;
+    struct chains *chains; /* Kept by the seal commands. */
 };
 
 enum state {
@@ -39,6 +40,7 @@ struct direction {
     struct keys keys, next_keys;
     uint32_t sequence;
     uint32_t packets; /* Under the present keys. */
+    uint64_t all_packets;
     bool ended;
 };
 

@@ -23,6 +23,7 @@ static uint32_t packets_left(const struct direction *direction) {
 static void count_packet(struct direction *direction) {
     direction->sequence++;
     direction->packets++;
+    direction->all_packets++;
 }
 
 static void write_frames(struct call *call, struct writer *summary, const struct direction *direction,

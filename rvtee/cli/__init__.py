@@ -12,6 +12,7 @@ COMMANDS = {
     "explain": "rvtee.cli.explain:explain",
     "doctor": "rvtee.cli.doctor:doctor",
     "device": "rvtee.cli.device:device",
+    "verify": "rvtee.cli.verify:verify",
 }
 
 

@@ -27,7 +27,7 @@ def _run_both() -> list[list[Verdict]]:
     results = []
     with LoopbackServer() as server, tempfile.TemporaryDirectory() as folder:
         for settings in _CONFIGURATIONS.values():
-            rvtee.configure(**settings, trace_dir=folder, waive=[], property_files=[])
+            rvtee.configure(**settings, trace_dir=folder, waive=[], property_files=[], seal=False)
             with log_in(server.ticket) as client:
                 work(client, _FILE_MB << 20)
             results.append(rvtee.verdicts(client))

@@ -12,6 +12,7 @@ from pysecube import DeviceFailure, Refused, Token, TokenRefused, find_tokens
 from pysecube._token import SERIAL_SIZE
 from pysecube._usb import mount_of, not_mounted, whole_pin
 from rvtee import devices, pin, settings
+from rvtee.cli.device_identity import identity
 from rvtee.cli.device_serve import serve
 from rvtee.cli.options import Failure
 from rvtee.report.prose import plain
@@ -51,6 +52,7 @@ def device() -> None:
 
 
 device.add_command(serve)
+device.add_command(_which(identity))
 
 
 @device.command("list")
@@ -99,7 +101,7 @@ def selftest(locator: str | None) -> None:
 
     with _using(locator) as current:
         locator = _named(current)
-        settings.configure(device=locator, trace_dir="off")
+        settings.configure(device=locator, trace_dir="off", seal=False)
         with devices.get(locator) as opened:
             if not opened.info.derivation_ok:
                 raise Failure("the device failed its known-answer test of key derivation; reinstall it")

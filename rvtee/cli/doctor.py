@@ -69,7 +69,7 @@ def _check_memory(_: Settings) -> str:
     from rvtee.loopback.scan import ScanError, scan_connection
 
     try:
-        found = set().union(*scan_connection({"RVTEE_TRACE_DIR": "off"}).values())
+        found = set().union(*scan_connection({"RVTEE_TRACE_DIR": "off", "RVTEE_SEAL": "0"}).values())
     except ScanError as error:
         raise _Unwell(str(error)) from error
     if found:

@@ -13,9 +13,10 @@ from paramiko.common import MSG_DISCONNECT
 from rvtee.evidence import Breach, Recorder
 from rvtee.monitors.fact import Fact
 from rvtee.properties import events
+from rvtee.sealing import SealError
 from rvtee.settings import Settings
 from rvtee.weaving import lifecycle
-from rvtee.weaving.errors import PeerFault, PropertyViolation, as_error
+from rvtee.weaving.errors import DeviceError, PeerFault, PropertyViolation, as_error
 from rvtee.weaving.loom import Proceed, advise
 from rvtee.weaving.negotiation import Negotiation
 from rvtee.weaving.watch.host_identity import HostIdentity
@@ -35,6 +36,8 @@ class Connection:
             self.recorder = Recorder(settings, self.identity.label, self.identity.port, paramiko.__version__)
         except Breach as breach:
             raise as_error(breach) from None
+        except SealError as error:
+            raise DeviceError(str(error)) from None
         self.negotiation = Negotiation(transport)
         self.failure: SSHException | None = None
         self.closed_by_program = False

@@ -18,11 +18,18 @@ def exchange(kex, cipher, mac):
     return b"\0" + b"".join(bytes([command]) + string(fields) for command, fields in requests.items())
 
 
+def chain():
+    signs = [(3, u32(reason, 0, reason) + bytes(32)) for reason in range(1, 5)]
+    requests = [(0x42, b""), *signs, (4, bytes(32)), (0x80, string(b"", b"x")), (1, b""), (5, b"")]
+    return b"".join(bytes([command]) + string(fields) for command, fields in requests)
+
+
 if __name__ == "__main__":
     framings = Plain(), Gcm(bytes(16), bytes(12))
     corpora = {
         "request": [exchange(kex, *suite) for kex in KEXES for suite in MODES],
         "opener": [bytes([mode, 9]) + kind.frame(b"x" * 20) * 3 for mode in range(7) for kind in framings],
+        "seals": [chain()],
     }
     for name, seeds in corpora.items():
         folder = Path(sys.argv[1], name)

@@ -316,3 +316,10 @@ def test_a_token_that_fails_is_not_taken_for_a_forged_packet(sshd, model):
             while True:
                 assert channel.recv(1 << 16)
     assert evidence.watches("end") == [{"cause": "error", "error": "DeviceError"}]
+
+
+def test_a_stock_token_cannot_seal(sshd):
+    rvtee.configure(seal=True)
+    with pytest.raises(rvtee.DeviceError, match="cannot seal traces; use the soft device"):
+        sshd.connect()
+    assert not evidence.traces()

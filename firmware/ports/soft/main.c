@@ -17,6 +17,9 @@
 #ifdef WITH_IDENTITY_KEYS
 #include "identity.h"
 #endif
+#ifdef WITH_SEALS
+#include "seals.h"
+#endif
 
 enum {
     EXIT_USAGE = 2
@@ -25,6 +28,9 @@ enum {
 static const struct extension *const extensions[] = {
 #ifdef WITH_IDENTITY_KEYS
     &identity_commands,
+#endif
+#ifdef WITH_SEALS
+    &seal_commands,
 #endif
     NULL,
 };

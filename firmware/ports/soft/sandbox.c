@@ -14,6 +14,9 @@
 #ifdef WITH_IDENTITY_KEYS
 #include "file_rules.h"
 #endif
+#ifdef WITH_SEALS
+#include "ledger.h"
+#endif
 
 static bool close_from(int first) {
 #ifdef SYS_close_range
@@ -103,6 +106,10 @@ bool sandbox_confine(void) {
         result = seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1); /* For the worker thread too. */
     if (result == 0)
         result = allow_store_files(filter, &key_store);
+#endif
+#ifdef WITH_SEALS
+    if (result == 0)
+        result = allow_store_files(filter, &seal_store);
 #endif
     if (result == 0)
         result = seccomp_load(filter);

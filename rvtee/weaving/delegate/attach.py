@@ -29,6 +29,8 @@ def attach(connection: "Connection") -> str | None:
     with device_errors(connection):
         device = devices.get(connection.settings.device)
         packetizer = connection.device_packetizer = DevicePacketizer.adopt(connection, device)
+        if connection.recorder.signer is not None:
+            connection.recorder.signer.bind(packetizer.slot)
     info = device.info
     offered = {"kex": info.kex, "ciphers": info.ciphers, "macs": info.macs}
     for name in info.kex:

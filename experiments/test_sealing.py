@@ -1,0 +1,29 @@
+"""What seal=1 costs a bulk transfer and a connection."""
+
+import pytest
+
+from experiments.harness import FULL
+from experiments.test_peers import BULK, ROUNDS, ratio_in_pairs
+from rvtee.monitors.folder import SEALED
+
+MOST_LOST = 0.05
+
+
+def cost(bench, work, size):
+    with bench.workers(["sealed", "both"], size) as workers:
+        ratio = ratio_in_pairs(list(workers.values()), [(work, size)] * 2, 4 * ROUNDS)
+        assert list(workers["sealed"].traces.glob(f"*{SEALED}.jsonl"))
+    bench.results.setdefault("seal_cost", {})[work] = ratio
+    bench.advance("seals", 1)
+    return ratio
+
+
+@pytest.mark.parametrize("work", ["down", "up", "get", "put"])
+def test_bulk_with_seals(bench, work):
+    lost = 1 - 1 / cost(bench, work, BULK)
+    # A smoke run is too short to tell.
+    assert lost < MOST_LOST or not FULL
+
+
+def test_connect_with_seals(bench):
+    cost(bench, "connect", 0)

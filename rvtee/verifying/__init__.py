@@ -1,0 +1,1 @@
+"""Checks sealed traces against a device's public key, and needs nothing else."""
