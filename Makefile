@@ -5,9 +5,11 @@ NATIVE := $(shell find firmware secube_wrapper -type f)
 C_SOURCES := $(shell find firmware secube_wrapper tests -name '*.[ch]' -o -name '*.[ch]pp')
 
 # Debian's names. .ci/packages installs those that are missing, or names them on other systems.
-BUILD_PACKAGES := build-essential cmake pkg-config libssl-dev libseccomp-dev
+BUILD_PACKAGES := build-essential cmake pkg-config libssl-dev libseccomp-dev libp11-kit-dev
 TEST_PACKAGES := git openssh-server openssh-client chromium dropbear-bin tinysshd libnss-wrapper fuse3 systemd
+TEST_PACKAGES += openssl opensc libengine-pkcs11-openssl
 EXPERIMENT_PACKAGES := openssh-server openssh-client nginx-light docker.io busybox-static
+EXPERIMENT_PACKAGES += libengine-pkcs11-openssl
 EXPERIMENT_SIZE ?= full
 LINT_PACKAGES := clang-format
 FUZZ_PACKAGES := clang libclang-rt-dev
@@ -68,7 +70,7 @@ fuzz: venv
 	@.ci/packages $(FUZZ_PACKAGES)
 	$(call build-native,-DRVTEE_FUZZ=ON -DRVTEE_SANITIZE=ON -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++)
 	$(BIN)/python -W ignore -m tests.firmware.seeds build/$@/corpus
-	cd build/$@ && for target in request opener seals; do \
+	cd build/$@ && for target in request opener seals identity; do \
 		tests/fuzz_$$target -seed=1 -verbosity=0 -print_final_stats=1 -timeout=20 \
 			-max_total_time=$(FUZZ_SECONDS) corpus/$$target || exit 1; done
 

@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     import paramiko
 
     from rvtee.monitors import Verdict
+    from rvtee.weaving.device_key import DeviceKey
     from rvtee.weaving.errors import DeviceError, PropertyViolation
 
-__all__ = ["DeviceError", "PropertyViolation", "configure", "install", "uninstall", "verdicts"]
+__all__ = ["DeviceError", "DeviceKey", "PropertyViolation", "configure", "install", "uninstall", "verdicts"]
 
 
 def verdicts(client_or_transport: "paramiko.SSHClient | paramiko.Transport") -> "list[Verdict]":
@@ -22,11 +23,15 @@ def verdicts(client_or_transport: "paramiko.SSHClient | paramiko.Transport") -> 
 
 
 def __getattr__(name: str) -> Any:
-    # The errors derive from Paramiko's, and Paramiko is imported only when the program wants it.
+    # These derive from Paramiko's classes, and Paramiko is imported only when the program wants it.
     if name in ("DeviceError", "PropertyViolation"):
         from rvtee.weaving import errors
 
         return getattr(errors, name)
+    if name == "DeviceKey":
+        from rvtee.weaving.device_key import DeviceKey
+
+        return DeviceKey
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -48,6 +48,7 @@ class Settings(NamedTuple):
     property_files: tuple[Path, ...]
     leak_allow: tuple[str, ...] | None
     seal: bool
+    identity_keys: tuple[str, ...]
     origins: Mapping[str, str]
 
     def properties(self) -> tuple["Property", ...]:
@@ -131,6 +132,14 @@ def _destinations(value: object, _: Path) -> tuple[str, ...] | None:
     return tuple(each.strip() for each in value)
 
 
+def _key_names(value: object, _: Path) -> tuple[str, ...]:
+    if isinstance(value, str):
+        value = [] if value.strip().lower() == "off" else value.replace(",", " ").split()
+    if not isinstance(value, list | tuple) or not all(isinstance(each, str) and each for each in value):
+        raise ValueError("names from `rvtee key list`, as a list or separated by commas")
+    return tuple(value)
+
+
 def _at_most(limit: int, kind: Callable[[str], float]) -> Callable[[object, Path], float]:
     def parse(value: object, _: Path) -> float:
         try:
@@ -170,6 +179,7 @@ _PARSERS: dict[str, Callable[[object, Path], Any]] = {
     "property_files": _paths,
     "leak_allow": _destinations,
     "seal": _switch,
+    "identity_keys": _key_names,
 }
 
 _Layer = dict[str, tuple[Any, str]]
@@ -238,6 +248,7 @@ def _resolve(file: Path | None, environment: Mapping[str, str], configured: _Lay
         "property_files": (),
         "leak_allow": None,
         "seal": False,
+        "identity_keys": (),
     }
     values |= {name: value for name, (value, _) in layer.items()}
     values.setdefault("trace_dir", values["state_dir"] / "traces")

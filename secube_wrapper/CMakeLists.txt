@@ -56,6 +56,8 @@ include(extension.cmake)
 
 install(TARGETS secube rvtee-device DESTINATION pysecube/_native)
 
+include(pkcs11/pkcs11.cmake)
+
 if(RVTEE_TESTS OR RVTEE_FUZZ)
   enable_testing()
   add_subdirectory("${ROOT}/tests/firmware" tests)

@@ -13,6 +13,8 @@ COMMANDS = {
     "doctor": "rvtee.cli.doctor:doctor",
     "device": "rvtee.cli.device:device",
     "verify": "rvtee.cli.verify:verify",
+    "key": "rvtee.cli.key:key",
+    "agent": "rvtee.cli.agent:agent",
 }
 
 

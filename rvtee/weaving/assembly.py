@@ -3,7 +3,7 @@
 from typing import Any
 
 from rvtee import settings
-from rvtee.weaving import failures
+from rvtee.weaving import failures, logins
 from rvtee.weaving.connection import Connection
 from rvtee.weaving.delegate import attach as delegate
 from rvtee.weaving.harden import attach as harden
@@ -24,6 +24,7 @@ def protect(transport: Any) -> None:
             harden.attach(connection)
         if connection.settings.mode != "off":
             watch.attach(connection, obstacle)
+        logins.attach(connection)
         failures.attach(connection)
         advise(transport.packetizer, "_check_keepalive", connection.tick)
     except BaseException as error:

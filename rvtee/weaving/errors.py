@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from paramiko import SSHException
+from paramiko import AuthenticationException, SSHException
 
 if TYPE_CHECKING:
     from rvtee.evidence import Breach
@@ -31,6 +31,10 @@ class DeviceError(SSHException):
     """The device is missing, dead or failing its self-test."""
 
     __module__ = "rvtee"
+
+
+class KeyRefused(AuthenticationException):
+    """The device will not sign this with an identity key. The connection is unharmed."""
 
 
 class PeerFault(SSHException):

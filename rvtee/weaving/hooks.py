@@ -7,7 +7,7 @@ import paramiko
 from paramiko import Channel, SSHClient, Transport
 from paramiko.packet import Packetizer
 
-from rvtee.weaving import failures, lifecycle
+from rvtee.weaving import failures, lifecycle, logins
 from rvtee.weaving.harden import algorithms, channels, files, host_keys
 from rvtee.weaving.loom import Advice, Proceed, connection_of, require, weave
 from rvtee.weaving.watch import host_identity, observers
@@ -81,5 +81,6 @@ def weave_paramiko() -> Callable[[], None]:
             *observers.ADVICE,
             *failures.ADVICE,
             *lifecycle.ADVICE,
+            *logins.ADVICE,
         ]
     )

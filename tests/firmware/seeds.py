@@ -1,9 +1,16 @@
 """Writes the fuzzers' first inputs under a folder: whole exchanges, and packets in every mode."""
 
+import io
 import sys
 from pathlib import Path
 
+import paramiko
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from pysecube.keys import Key
 from tests.pysecube.peer import GEX, HYBRID, KEXES, MODES, Gcm, Plain, group, kexinit, string, u32
+from tests.support.keys import login_request, pkcs8
 
 
 def exchange(kex, cipher, mac):
@@ -24,10 +31,44 @@ def chain():
     return b"".join(bytes([command]) + string(fields) for command, fields in requests)
 
 
+def identity_requests():
+    """For each type of key: store it, use it in every way, and delete it."""
+    folder, session_id = string(b""), bytes(range(32))
+    for kind, private in (
+        (paramiko.Ed25519Key, ed25519.Ed25519PrivateKey.generate()),
+        (paramiko.ECDSAKey, ec.generate_private_key(ec.SECP256R1())),
+        (paramiko.RSAKey, rsa.generate_private_key(65537, 2048)),
+    ):
+        text = private.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()).decode()
+        host = kind(file_obj=io.StringIO(text))
+        signature = host.sign_ssh_data(session_id, host.get_name().replace("ssh-rsa", "rsa-sha2-256"))
+        binding = string(host.asbytes(), session_id, signature.asbytes())
+        login = login_request(session_id, Key("k", host.asbytes(), None), host_key=host.asbytes())
+        for policy in (u32(1, 1), u32(2, 0)):
+            requests = [
+                (35, folder + string(b"k") + policy + string(b"", b"", pkcs8(private))),
+                (32, folder),
+                (38, binding),
+                *(
+                    (39, folder + string(b"k", handle) + binding + string(login))
+                    for handle in (b"", bytes(16))
+                ),
+                *(
+                    (40, folder + string(b"k") + u32(scheme, 0) + string(session_id))
+                    for scheme in range(1, 5)
+                ),
+                (36, folder + string(b"k")),
+                (34, b""),
+                (33, folder + string(b"PIN") + u32(0)),
+            ]
+            yield b"".join(bytes([command]) + string(fields) for command, fields in requests)
+
+
 if __name__ == "__main__":
     framings = Plain(), Gcm(bytes(16), bytes(12))
     corpora = {
         "request": [exchange(kex, *suite) for kex in KEXES for suite in MODES],
+        "identity": list(identity_requests()),
         "opener": [bytes([mode, 9]) + kind.frame(b"x" * 20) * 3 for mode in range(7) for kind in framings],
         "seals": [chain()],
     }

@@ -2,6 +2,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from pysecube import Device
+from rvtee.keys.formats import public_line
 from tests.support.keys import PIN, write_empty_store
 
 
@@ -38,3 +39,17 @@ def store(device, state):
     unlocked = device.key_store(state)
     unlocked.unlock(PIN)
     return unlocked
+
+
+@pytest.fixture
+def authorize(sshd):
+    """Lets a key log in to a server, by default the shared one, for the length of the test."""
+    before = sshd.authorized_keys.read_text()
+
+    def add(key, server=sshd):
+        with server.authorized_keys.open("a") as file:
+            print(public_line(key), file=file)
+        return key
+
+    yield add
+    sshd.authorized_keys.write_text(before)

@@ -12,7 +12,8 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pysecube import Refused
 from pysecube._link import native_file
 from tests.pysecube.peer import string, u32
-from tests.support.tools import wait_until
+from tests.support.sshd import HOST, keygen, public_line
+from tests.support.tools import need, wait_until
 
 PIN = b"test PIN"
 STORE = "identity-keys"
@@ -82,3 +83,23 @@ def service(socket, *options):
             yield f"unix:{socket}"
         finally:
             process.terminate()
+
+
+def fingerprint(key_path):
+    return subprocess.check_output([need("ssh-keygen"), "-lf", f"{key_path}.pub"], text=True).split()[1]
+
+
+def certified_host(start_sshd, folder, kind, certified):
+    """A server with one host key of a `kind` such as "ecdsa 384", alone or in a certificate, and that key."""
+    name, *bits = kind.split()
+    host_key = keygen(folder / "host", name, *(["-b", *bits] if bits else []))
+    config, known = [f"HostKey {host_key}"], f"* {public_line(host_key)}\n"
+    if certified:
+        authority = keygen(folder / "authority")
+        signing = ["-q", "-s", authority, "-h", "-I", "test", "-n", HOST, f"{host_key}.pub"]
+        subprocess.run([need("ssh-keygen"), *signing], check=True)
+        config.append(f"HostCertificate {host_key}-cert.pub")
+        known = f"@cert-authority * {public_line(authority)}\n"
+    server = start_sshd(*config, host_key_types=())
+    server.known_hosts.write_text(known.replace("* ", f"[{HOST}]:{server.port} "))
+    return server, host_key

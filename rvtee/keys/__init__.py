@@ -1,0 +1,1 @@
+"""Identity keys: reaching the store, reading key files, and the agent. None of it needs Paramiko."""

@@ -1,0 +1,47 @@
+"""The key store that the settings name. The PIN is obtained when the device needs it, and is not kept."""
+
+import os
+import threading
+
+from pysecube import Device, DeviceFailure, Refused, Status
+from pysecube.keys import KeyStore
+from rvtee import devices, pin
+from rvtee.settings import Settings
+
+_unlocking = threading.Lock()
+
+
+def device_for(settings: Settings) -> Device:
+    """With device=none a connection has no device, but its identity key still needs one."""
+    if settings.device.startswith("usb"):
+        raise DeviceFailure("a USB token keeps no identity keys; set device to soft or unix:PATH")
+    return devices.get("soft" if settings.device == "none" else settings.device)
+
+
+def store_for(settings: Settings) -> KeyStore:
+    return device_for(settings).key_store(settings.state_dir)
+
+
+def unlocked_store(settings: Settings, create: bool = False) -> KeyStore:
+    """It may ask for the PIN on the terminal, once for all threads."""
+    store = store_for(settings)
+    with _unlocking:
+        try:
+            if not store.is_unlocked():
+                store.unlock(pin.obtain(settings, "PIN of the rvtee key store: "))
+        except Refused as refusal:
+            if refusal.status is not Status.NO_STORE or not create:
+                raise
+            chosen = pin.obtain(settings, "Choose a PIN for the new rvtee key store: ", confirm=True)
+            if not settings.device.startswith("unix:"):
+                settings.state_dir.mkdir(0o700, parents=True, exist_ok=True)
+            store.unlock(chosen, create=True)
+    return store
+
+
+def _forget_parents_threads() -> None:
+    global _unlocking
+    _unlocking = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_parents_threads)

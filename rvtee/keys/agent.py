@@ -1,0 +1,189 @@
+"""The ssh-agent protocol (draft-miller-ssh-agent, and OpenSSH's PROTOCOL.agent) over the device's keys.
+
+The agent only carries messages. The device decides what is signed."""
+
+import contextlib
+import os
+import socket
+import socketserver
+import stat
+import struct
+from collections.abc import Callable
+from pathlib import Path
+
+from pysecube import DeviceFailure, Refused
+from pysecube._protocol import numbers, strings
+from pysecube.keys import Binding, Key, Purpose
+from rvtee.keys import access
+from rvtee.settings import Settings
+
+_FAILURE, _SUCCESS = b"\x05", b"\x06"
+_REQUEST_IDENTITIES, _IDENTITIES_ANSWER = b"\x0b", b"\x0c"
+_SIGN_REQUEST, _SIGN_RESPONSE = b"\x0d", b"\x0e"
+_LOCK, _UNLOCK, _EXTENSION = b"\x16", b"\x17", b"\x1b"
+_SESSION_BIND = _EXTENSION + strings(b"session-bind@openssh.com")
+_LARGEST_MESSAGE = 256 * 1024
+_CREDENTIALS = struct.Struct("iII")
+
+
+class _Declined(Exception):
+    """The request gets a failure, for this reason."""
+
+
+def _split(data: bytes, count: int) -> tuple[list[bytes], bytes]:
+    """The first `count` strings, and the rest."""
+    values = []
+    for _ in range(count):
+        end = 4 + int.from_bytes(data[:4])
+        if end > len(data):
+            raise _Declined("a message is cut short")
+        values.append(data[4:end])
+        data = data[end:]
+    return values, data
+
+
+def _read(peer: socket.socket, size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        if not (part := peer.recv(size - len(data))):
+            raise ConnectionResetError("the other side hung up")
+        data += part
+    return data
+
+
+def _receive(peer: socket.socket) -> bytes:
+    size = int.from_bytes(_read(peer, 4))
+    if not 0 < size <= _LARGEST_MESSAGE:
+        raise ConnectionAbortedError(f"a message of {size} bytes")
+    return _read(peer, size)
+
+
+class _Client(socketserver.BaseRequestHandler):
+    server: "Agent"
+
+    def setup(self) -> None:
+        self._binding: Binding | None = None
+        # Each client has its own, since an agent ties bindings to the connection.
+        self._upstream: socket.socket | None = None
+        self._upstream_lost = False
+
+    def handle(self) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                message = _receive(self.request)
+                try:
+                    answer = self._answer(message)
+                except (_Declined, DeviceFailure, Refused) as error:
+                    self.server.report(str(error))
+                    answer = _FAILURE
+                self.request.sendall(strings(answer))
+
+    def finish(self) -> None:
+        if self._upstream:
+            self._upstream.close()
+
+    def _answer(self, message: bytes) -> bytes:
+        if message == _REQUEST_IDENTITIES:
+            return self._identities()
+        if message.startswith(_SIGN_REQUEST):
+            return self._sign(message)
+        if message.startswith(_SESSION_BIND):
+            return self._bind(message)
+        if message.startswith((_LOCK, _UNLOCK)):
+            raise _Declined("this agent cannot be locked; stop it instead")
+        return self._pass_on(message)
+
+    def _pass_on(self, message: bytes) -> bytes:
+        # A second connection would have forgotten the bindings that limit the other agent's keys.
+        if self.server.upstream is None or self._upstream_lost:
+            return _FAILURE
+        try:
+            if self._upstream is None:
+                self._upstream = socket.socket(socket.AF_UNIX)
+                self._upstream.connect(str(self.server.upstream))
+            self._upstream.sendall(strings(message))
+            return _receive(self._upstream)
+        except OSError as error:
+            self._upstream_lost = True
+            self.server.report(f"the agent at {self.server.upstream} does not answer: {error}")
+            return _FAILURE
+
+    def _keys(self) -> list[Key]:
+        listing = access.unlocked_store(self.server.settings).listing()
+        return [key for key in listing if key.policy.purpose is Purpose.SSH]
+
+    def _identities(self) -> bytes:
+        entries = [strings(key.public_key, key.name.encode()) for key in self._keys()]
+        theirs = self._pass_on(_REQUEST_IDENTITIES)
+        if not theirs.startswith(_IDENTITIES_ANSWER):
+            theirs = b""
+        count = len(entries) + int.from_bytes(theirs[1:5])
+        return _IDENTITIES_ANSWER + numbers(count % 2**32) + b"".join(entries) + theirs[5:]
+
+    def _bind(self, message: bytes) -> bytes:
+        self._pass_on(message)
+        fields, is_forwarding = _split(message.removeprefix(_SESSION_BIND), 3)
+        binding = Binding(*fields)
+        if len(is_forwarding) != 1:
+            raise _Declined("a session-bind is malformed")
+        if self._binding not in (None, binding):
+            raise _Declined("a client that is bound to one login tried to bind to another")
+        access.store_for(self.server.settings).check_host(binding)
+        if is_forwarding == b"\0":
+            self._binding = binding
+        return _SUCCESS
+
+    def _sign(self, message: bytes) -> bytes:
+        (public_key, request), _flags = _split(message[1:], 2)
+        matching = [key for key in self._keys() if key.public_key == public_key]
+        if not matching:
+            return self._pass_on(message)
+        name = max(matching, key=lambda key: key.policy.allow_presented).name
+        if self._binding is None:
+            raise _Declined(f"{name}: the client named no session; it needs OpenSSH 8.9's session-bind")
+        try:
+            signature = access.store_for(self.server.settings).log_in(name, request, self._binding)
+        except Refused as refusal:
+            raise _Declined(f"{name}: {refusal}") from None
+        return _SIGN_RESPONSE + strings(signature)
+
+
+def _is_stale(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(FileNotFoundError):
+        probe.setblocking(False)
+        try:
+            if stat.S_ISSOCK(path.lstat().st_mode):
+                probe.connect(str(path))
+        except ConnectionRefusedError:
+            return True
+    return False
+
+
+class Agent(socketserver.ThreadingUnixStreamServer):
+    """Listens from the moment that it is made, and serves its own user alone."""
+
+    daemon_threads = True
+    request_queue_size = socket.SOMAXCONN
+
+    def __init__(
+        self, path: Path, settings: Settings, upstream: Path | None, report: Callable[[str], None]
+    ) -> None:
+        self.settings, self.upstream, self.report = settings, upstream, report
+        if upstream is not None and upstream.resolve() == path.resolve():
+            raise ValueError("the upstream agent cannot be this agent itself")
+        if _is_stale(path):
+            path.unlink()
+        mask = os.umask(0o177)
+        try:
+            super().__init__(str(path), _Client)
+        except OSError as error:
+            raise OSError(f"cannot listen at {path}: {error.strerror or error}") from None
+        finally:
+            os.umask(mask)
+
+    def verify_request(self, request: object, client_address: object) -> bool:
+        assert isinstance(request, socket.socket)
+        _, user, _ = _CREDENTIALS.unpack(
+            request.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        )
+        return user in (0, os.geteuid())

@@ -1,0 +1,95 @@
+"""A Paramiko key whose private half is in the device."""
+
+from typing import Any, NoReturn
+
+from paramiko import Message, PKey, SSHException
+
+from pysecube import DeviceFailure, Refused
+from pysecube.keys import Binding, Purpose
+from rvtee import settings
+from rvtee.keys import access
+from rvtee.weaving import lifecycle, logins
+from rvtee.weaving.errors import DeviceError, KeyRefused
+
+
+class DeviceKey(PKey):
+    """The identity key of this name, for `connect(pkey=...)`. Making one may ask for the PIN.
+
+    It holds only public values, so it may be pickled, and used after a fork or a restart of the device.
+    """
+
+    __module__ = "rvtee"
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.public_blob = None
+        self.comment = name
+        self._settings = settings.current()
+        try:
+            self._key = access.unlocked_store(self._settings).key(name)
+        except (DeviceFailure, Refused) as error:
+            raise DeviceError(f"Identity key {name!r}: {error}") from None
+        if self._key.policy.purpose is not Purpose.SSH:
+            raise KeyRefused(f"Identity key {name!r} has the purpose sign, so it cannot log in")
+        self.name = self._key.kind
+
+    def _public(self) -> PKey:
+        return PKey.from_type_string(self._key.kind, self._key.public_key)
+
+    @property
+    def _fields(self) -> Any:
+        return self._public()._fields  # type: ignore[attr-defined]
+
+    def asbytes(self) -> bytes:
+        return self._key.public_key
+
+    def get_name(self) -> str:
+        return self._key.kind
+
+    def get_bits(self) -> int:
+        return self._public().get_bits()
+
+    def can_sign(self) -> bool:
+        return True
+
+    def verify_ssh_sig(self, data: bytes, msg: Message) -> bool:
+        return self._public().verify_ssh_sig(data, msg)
+
+    def _refuse_export(self, *_: object, **__: object) -> NoReturn:
+        raise SSHException(f"Identity key {self._key.name!r} never leaves the device")
+
+    write_private_key = write_private_key_file = _refuse_export
+
+    def _rvtee_unlock(self) -> None:
+        try:
+            access.unlocked_store(self._settings)
+        except (DeviceFailure, Refused) as error:
+            raise DeviceError(f"Identity key {self._key.name!r}: {error}") from None
+
+    def sign_ssh_data(self, data: bytes, algorithm: str | None = None) -> Message:
+        """The device reads the algorithm from `data`. This runs on the reader thread, so it never prompts."""
+        session_id = data[4 : 4 + int.from_bytes(data[:4])]
+        connection = next(
+            (each for each in list(lifecycle.live) if each.transport.session_id == session_id), None
+        )
+        proof = connection and logins.host_proof(connection.transport)
+        packetizer = connection.device_packetizer if connection else None
+        subject = f"Identity key {self._key.name!r}"
+        if not proof:
+            raise KeyRefused(
+                f"{subject} signs only logins, over an open connection that started under rvtee "
+                "and whose host has signed the exchange"
+            )
+        try:
+            device = access.device_for(self._settings)
+            signature = device.key_store(self._settings.state_dir).log_in(
+                self._key.name,
+                data,
+                Binding(proof.host_key, session_id, proof.signature),
+                packetizer.slot if packetizer and packetizer.device is device else None,
+            )
+        except DeviceFailure as error:
+            raise DeviceError(f"{subject}: {error}") from None
+        except Refused as error:
+            raise KeyRefused(f"{subject}: {error}") from None
+        return Message(signature)

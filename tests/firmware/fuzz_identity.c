@@ -1,0 +1,68 @@
+/* Input: identity requests, each a command byte and a string of fields, on an empty and unlocked store.
+ * Command 0 instead puts its fields in the store's place, under a true checksum. The one connection has a
+ * handle of zeros. */
+#include <sched.h>
+#include <unistd.h>
+
+#include <openssl/evp.h>
+
+#include "identity.h"
+#include "keyring.h"
+#include "rig.h"
+
+static char path[] = "store-XXXXXX";
+static int folder = -1;
+static struct sealing sealing = {.cost = 10};
+
+static void nothing(void) {}
+
+static void remove_store(void) {
+    unlinkat(folder, store_name, 0);
+    unlinkat(folder, lock_name, 0);
+    rmdir(path);
+}
+
+static enum status ask_and_wait(uint32_t command, const uint8_t *fields, size_t size) {
+    enum status status = ask(command, NULL, fields, size);
+    if (command != COMMAND_KEY_UNLOCK && command != COMMAND_KEY_ADD && command != COMMAND_KEY_DELETE)
+        return status;
+    while ((status = ask(COMMAND_KEY_RESULT, NULL, NULL, 0)) == STATUS_OK && !load_u32(response + 4))
+        sched_yield();
+    return status;
+}
+
+static void replace_store(struct bytes content) {
+    uint8_t *file = malloc(content.size + CHECKSUM_SIZE);
+    memcpy(file, content.data, content.size);
+    CHECK(EVP_Digest(file, content.size, file + content.size, NULL, EVP_sha256(), NULL));
+    CHECK(files_replace(folder, (struct bytes){file, content.size + CHECKSUM_SIZE}) == STATUS_OK);
+    free(file);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    struct connection *connection = loopback(0);
+    memset(connection->handle, 0, HANDLE_SIZE);
+    connection->exchanges = 1;
+    if (folder < 0) {
+        CHECK(mkdtemp(path) && files_start(false, path) && worker_start(nothing, nothing));
+        CHECK(files_open_folder(TEXT(""), &folder) == STATUS_OK);
+        CHECK(sealing_derive(&sealing, TEXT("PIN")) == STATUS_OK);
+        atexit(remove_store);
+        device.extension = &identity_commands;
+    }
+    CHECK(keyring_save(&(struct keyring){0}, NULL, NULL, &sealing, folder) == STATUS_OK);
+    static const uint8_t unlock[] = "\0\0\0\0\0\0\0\3PIN\0\0\0\0";
+    enum status unlocked = ask_and_wait(COMMAND_KEY_UNLOCK, unlock, sizeof unlock - 1);
+    CHECK(unlocked == STATUS_OK || unlocked == STATUS_THROTTLED);
+
+    struct reader in = {data, size, false};
+    for (int turn = 0; turn < 16 && in.left; turn++) {
+        uint8_t command = read_bytes(&in, 1).data[0];
+        struct bytes fields = read_string(&in);
+        if (command == 0)
+            replace_store(fields);
+        else
+            CHECK(ask_and_wait(command, fields.data, fields.size) == STATUS_OK || response_size == 4);
+    }
+    return 0;
+}

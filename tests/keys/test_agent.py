@@ -1,0 +1,156 @@
+"""`rvtee agent`, with OpenSSH's own programs as its clients."""
+
+import contextlib
+import os
+import socket
+import subprocess
+
+import paramiko
+import pytest
+
+from pysecube.keys import Policy, Purpose
+from rvtee.keys.formats import public_line as line_of
+from tests.pysecube.peer import string, u32
+from tests.support.keys import certified_host, fingerprint, login_request, pkcs8
+from tests.support.programs import RVTEE, run_rvtee
+from tests.support.sshd import keygen, public_line
+from tests.support.tools import need, wait_until
+
+ED25519 = "ssh-ed25519"
+PRESENTED = Policy(allow_presented=True)
+FAILURE, SUCCESS = b"\5", b"\6"
+
+
+@contextlib.contextmanager
+def agent_at(path, *options):
+    with (
+        path.with_suffix(".log").open("w") as log,
+        subprocess.Popen(
+            [*RVTEE, "agent", "--socket", path, *options], stdout=subprocess.PIPE, stderr=log
+        ) as process,
+    ):
+        try:
+            assert process.stdout.readline() == f"export SSH_AUTH_SOCK={path}\n".encode()
+            yield path
+        finally:
+            process.terminate()
+    assert (process.returncode, path.exists()) == (0, False)
+
+
+@pytest.fixture
+def agent(state, tmp_path):
+    with agent_at(tmp_path / "agent") as path:
+        yield path
+
+
+def ssh(server, agent, line, *options, command="echo in"):
+    """Runs ssh with just the agent's key of this public line."""
+    public = agent.with_suffix(".pub")
+    public.write_text(line)
+    words = server.ssh_command(f"IdentityAgent={agent}", *options)
+    words[words.index("-i") + 1] = str(public)
+    return subprocess.run([*words, command], capture_output=True, text=True, stdin=subprocess.DEVNULL).stdout
+
+
+def ssh_add(agent, *arguments):
+    environment = {**os.environ, "SSH_AUTH_SOCK": str(agent)}
+    return subprocess.run([need("ssh-add"), *arguments], env=environment, capture_output=True, text=True)
+
+
+def test_ssh_logs_in_with_each_type_and_sees_no_sign_key(store, agent, sshd, authorize, private):
+    lines = [
+        line_of(authorize(store.import_key(name, pkcs8(key), PRESENTED))) for name, key in private.items()
+    ]
+    store.generate("signer", ED25519, Policy(Purpose.SIGN))
+    assert ssh_add(agent, "-L").stdout.splitlines() == lines
+    assert agent.stat().st_mode & 0o777 == 0o600
+    for line in lines:
+        assert ssh(sshd, agent, line) == "in\n"
+    assert ssh(
+        sshd, agent, lines[-1], "PubkeyAuthentication=unbound", "PubkeyAcceptedAlgorithms=rsa-sha2-256"
+    )
+
+
+def test_limits_hold_through_the_agent_and_are_explained(store, agent, start_sshd, authorize, tmp_path):
+    server, host_key = certified_host(start_sshd, tmp_path, "ecdsa 384", True)
+    policies = {
+        "here": PRESENTED._replace(allowed_hosts=(fingerprint(host_key),)),
+        "elsewhere": PRESENTED._replace(allowed_hosts=("SHA256:" + "A" * 43,)),
+        "made": Policy(),
+    }
+    lines = [
+        line_of(authorize(store.generate(name, ED25519, policy), server)) for name, policy in policies.items()
+    ]
+    assert [ssh(server, agent, line) for line in lines] == ["in\n", "", ""]
+    (tmp_path / "here.pub").write_text(lines[0])
+    assert ssh_add(agent, "-T", tmp_path / "here.pub").returncode == 1
+    elsewhere, made, unbound = agent.with_suffix(".log").read_text().splitlines()
+    assert "not allowed to log in to this host" in elsewhere
+    assert "--allow-presented" in made
+    assert "named no session" in unbound
+
+
+def test_forwarded_agent_logs_in_on_the_second_hop(store, agent, sshd, authorize):
+    line = line_of(authorize(store.generate("key", ED25519, PRESENTED)))
+    onward = sshd.ssh_command("IdentityAgent=SSH_AUTH_SOCK")
+    onward[onward.index("-i") + 1] = str(agent.with_suffix(".pub"))
+    assert ssh(sshd, agent, line, "ForwardAgent=yes", command=" ".join([*onward, "echo twice"])) == "twice\n"
+
+
+def test_other_keys_pass_through_to_an_existing_agent(store, sshd, authorize, tmp_path):
+    ours, theirs = line_of(authorize(store.generate("key", ED25519, PRESENTED))), public_line(sshd.user_key)
+    command = [need("ssh-agent"), "-D", "-a", tmp_path / "other"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as other:
+        try:
+            wait_until((tmp_path / "other").exists)
+            with agent_at(tmp_path / "agent", "--upstream", tmp_path / "other") as agent:
+                assert ssh_add(agent, sshd.user_key).returncode == 0
+                assert [line.split()[1] for line in ssh_add(agent, "-L").stdout.splitlines()] == [
+                    ours.split()[1],
+                    theirs.split()[1],
+                ]
+                assert ssh(sshd, agent, theirs) == ssh(sshd, agent, ours) == "in\n"
+                other.terminate()
+                other.wait()
+                assert ssh(sshd, agent, ours) == "in\n"
+        finally:
+            other.terminate()
+
+
+def test_bad_messages_and_bindings_fail_and_the_agent_goes_on(store, agent, tmp_path):
+    key = store.generate("key", ED25519, PRESENTED)
+    host = paramiko.Ed25519Key(filename=str(keygen(tmp_path / "host")))
+
+    def bind(session_id, signed=None, forwarding=b"\0"):
+        signature = host.sign_ssh_data(signed or session_id).asbytes()
+        return (
+            b"\x1b" + string(b"session-bind@openssh.com", host.asbytes(), session_id, signature) + forwarding
+        )
+
+    def sign(data):
+        return b"\x0d" + string(key.public_key, data) + u32(0)
+
+    first, second = os.urandom(32), os.urandom(32)
+    script = [
+        (b"\x0d\0\0", FAILURE),
+        (b"\xff", FAILURE),
+        (b"\x16" + string(b"password"), FAILURE),
+        (bind(first)[:-9], FAILURE),
+        (bind(first, signed=second), FAILURE),
+        (bind(first, forwarding=b"\1"), SUCCESS),
+        (sign(login_request(first, key)), FAILURE),
+        (bind(first), SUCCESS),
+        (bind(second), FAILURE),
+        (sign(b"anything"), FAILURE),
+        (sign(login_request(second, key)), FAILURE),
+        (sign(login_request(first, key)), b"\x0e"),
+    ]
+    with socket.socket(socket.AF_UNIX) as client:
+        client.connect(str(agent))
+        for message, answer in script:
+            client.sendall(string(message))
+            assert client.recv(4096)[4:5] == answer
+        client.sendall(u32(1 << 30))
+        assert client.recv(1) == b""
+    assert "cannot listen" in run_rvtee("agent", "--socket", agent, status=2).stderr
+    assert ssh_add(agent, "-L").stdout == line_of(key) + "\n"
