@@ -14,3 +14,4 @@ target_link_libraries(rvtee-device PRIVATE firmware_core PkgConfig::SECCOMP)
 
 include(identity/identity.cmake)
 include(seals/seals.cmake)
+include(attest/attest.cmake)

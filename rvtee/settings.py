@@ -39,6 +39,7 @@ class Settings(NamedTuple):
     mode: str
     device: str
     harden: bool
+    attest: bool
     trace_dir: Path | None
     state_dir: Path
     rekey_seconds: float
@@ -170,6 +171,7 @@ _PARSERS: dict[str, Callable[[object, Path], Any]] = {
     "mode": _mode,
     "device": _device,
     "harden": _switch,
+    "attest": _switch,
     "trace_dir": _trace_dir,
     "state_dir": _path,
     "rekey_seconds": _at_most(REKEY_SECONDS, float),
@@ -240,6 +242,7 @@ def _resolve(file: Path | None, environment: Mapping[str, str], configured: _Lay
         "mode": "enforce",
         "device": "soft",
         "harden": True,
+        "attest": False,
         "state_dir": _xdg("XDG_STATE_HOME", "~/.local/state"),
         "rekey_seconds": REKEY_SECONDS,
         "rekey_bytes": REKEY_BYTES,
@@ -254,6 +257,8 @@ def _resolve(file: Path | None, environment: Mapping[str, str], configured: _Lay
     values.setdefault("trace_dir", values["state_dir"] / "traces")
     origins = {name: layer[name][1] if name in layer else "default" for name in _PARSERS}
     settings = Settings(**values, origins=origins)
+    if settings.attest and not settings.device.startswith("unix:"):
+        raise SettingError(f"attest ({origins['attest']}) needs the device service: set device=unix:PATH")
     for waiver in settings.waive:
         settings.number_of(waiver.property)
     if settings.seal:

@@ -15,6 +15,7 @@ COMMANDS = {
     "verify": "rvtee.cli.verify:verify",
     "key": "rvtee.cli.key:key",
     "agent": "rvtee.cli.agent:agent",
+    "attest": "rvtee.cli.attest:attest",
 }
 
 

@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from pysecube.keys import Key
+from rvtee.attestation.verifier import make_request
 from tests.pysecube.peer import GEX, HYBRID, KEXES, MODES, Gcm, Plain, group, kexinit, string, u32
 from tests.support.keys import login_request, pkcs8
 
@@ -67,6 +68,7 @@ def identity_requests():
 if __name__ == "__main__":
     framings = Plain(), Gcm(bytes(16), bytes(12))
     corpora = {
+        "attest": [bytes([mode]) + make_request(bytes(32), 7, at=(1 << 60) + 1) for mode in range(8)],
         "request": [exchange(kex, *suite) for kex in KEXES for suite in MODES],
         "identity": list(identity_requests()),
         "opener": [bytes([mode, 9]) + kind.frame(b"x" * 20) * 3 for mode in range(7) for kind in framings],

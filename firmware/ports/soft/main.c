@@ -20,6 +20,9 @@
 #ifdef WITH_SEALS
 #include "seals.h"
 #endif
+#ifdef WITH_ATTESTER
+#include "attester.h"
+#endif
 
 enum {
     EXIT_USAGE = 2
@@ -37,20 +40,50 @@ static const struct extension *const extensions[] = {
 
 static struct server_options options = {
     .stop = -1, .listener = -1, .only_host = -1, .extensions = extensions};
-static const char *state_folder;
+static const char *state_folder, *socket_path;
+static bool attests;
 
 /* The sandbox keeps a service from removing its socket, so the next one does. */
-static void remove_if_stale(const struct sockaddr_un *address) {
+static void remove_if_stale(const struct sockaddr_un *address, int type) {
     struct stat status;
-    int probe = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
+    int probe = socket(AF_UNIX, type | SOCK_NONBLOCK, 0);
     if (lstat(address->sun_path, &status) == 0 && S_ISSOCK(status.st_mode) &&
         connect(probe, (const struct sockaddr *)address, sizeof *address) != 0 && errno == ECONNREFUSED)
         unlink(address->sun_path);
     close(probe);
 }
 
-static void become_service(const char *path) {
+static int listen_at(const char *suffix, int type) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    int length = snprintf(address.sun_path, sizeof address.sun_path, "%s%s", socket_path, suffix);
+    errno = ENAMETOOLONG;
+    require((size_t)length < sizeof address.sun_path, "listen");
+    remove_if_stale(&address, type);
+    /* Other users must reach the socket for their credentials to be checked. */
+    umask(options.user_count > 1 ? 0111 : 0177);
+    int listener = socket(AF_UNIX, type | SOCK_NONBLOCK, 0);
+    bool listening = listener >= 0 && bind(listener, (struct sockaddr *)&address, sizeof address) == 0 &&
+                     listen(listener, SOMAXCONN) == 0;
+    require(listening, errno == EADDRINUSE ? "listen, as another service or file has that path" : "listen");
+    umask(0077);
+    return listener;
+}
+
+#ifdef WITH_ATTESTER
+static int listen_for_attester(void) {
+    return listen_at(".attest", SOCK_STREAM);
+}
+#endif
+
+static void become_service(void) {
     require(sandbox_isolate(STDERR_FILENO + 1), "isolate itself");
+#ifdef WITH_ATTESTER
+    if (attests)
+        attester_start(&options, state_folder, listen_for_attester);
+#else
+    errno = ENOTSUP;
+    require(!attests, "attest");
+#endif
     sigset_t stopping;
     sigemptyset(&stopping);
     sigaddset(&stopping, SIGINT);
@@ -58,20 +91,7 @@ static void become_service(const char *path) {
     sigprocmask(SIG_BLOCK, &stopping, NULL);
     options.stop = signalfd(-1, &stopping, 0);
     require(options.stop >= 0, "watch for signals");
-
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    errno = ENAMETOOLONG;
-    require(strlen(path) < sizeof address.sun_path, "listen");
-    strcpy(address.sun_path, path);
-    remove_if_stale(&address);
-    /* Other users must reach the socket for their credentials to be checked. */
-    umask(options.user_count > 1 ? 0111 : 0177);
-    options.listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
-    bool listening = options.listener >= 0 &&
-                     bind(options.listener, (struct sockaddr *)&address, sizeof address) == 0 &&
-                     listen(options.listener, SOMAXCONN) == 0;
-    require(listening, errno == EADDRINUSE ? "listen, as another service or file has that path" : "listen");
-    umask(0077);
+    options.listener = listen_at("", SOCK_SEQPACKET);
 }
 
 static bool allow_user(const char *number) {
@@ -89,24 +109,29 @@ static bool allow_user(const char *number) {
 }
 
 static bool read_service_arguments(int count, char **arguments) {
+    attests = count > 3 && count % 2 == 0 && strcmp(arguments[count - 1], "--attest") == 0;
+    count -= attests;
     if (count < 3 || count % 2 == 0 || strcmp(arguments[1], "--listen") != 0 || !*arguments[2])
         return false;
+    socket_path = arguments[2];
     options.users[options.user_count++] = geteuid();
     for (int i = 3; i < count; i += 2)
         if (strcmp(arguments[i], "--state-dir") == 0 && !state_folder)
             state_folder = arguments[i + 1];
         else if (strcmp(arguments[i], "--allow-uid") != 0 || !allow_user(arguments[i + 1]))
             return false;
-    return true;
+    return state_folder || !attests;
 }
 
 int main(int count, char **arguments) {
     if (count == 2 && strcmp(arguments[1], "--child") == 0) {
         become_child(&options);
     } else if (read_service_arguments(count, arguments)) {
-        become_service(arguments[2]);
+        become_service();
     } else {
-        fputs("usage: rvtee-device --listen PATH [--state-dir FOLDER] [--allow-uid UID]...\n", stderr);
+        fputs("usage: rvtee-device --listen PATH [--state-dir FOLDER] [--allow-uid UID]... [--attest]\n"
+              "--attest needs --state-dir.\n",
+              stderr);
         return EXIT_USAGE;
     }
     require(vault_start(), "take over libcrypto's memory");

@@ -28,6 +28,10 @@ def attach(connection: "Connection") -> str | None:
 
     with device_errors(connection):
         device = devices.get(connection.settings.device)
+        if connection.settings.attest:
+            from rvtee.attestation.opt_in import stay_opted_in
+
+            stay_opted_in(connection.settings.device.removeprefix("unix:"))
         packetizer = connection.device_packetizer = DevicePacketizer.adopt(connection, device)
         if connection.recorder.signer is not None:
             connection.recorder.signer.bind(packetizer.slot)

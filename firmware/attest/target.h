@@ -1,0 +1,31 @@
+/* A process that can be measured: descriptors that it opened itself. The attester never opens its memory. */
+#ifndef FIRMWARE_ATTEST_TARGET_H
+#define FIRMWARE_ATTEST_TARGET_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/types.h>
+
+/* In the order in which they are passed. */
+enum {
+    TARGET_MEMORY,
+    TARGET_MAPS,
+    TARGET_FIRST_FOLDER,
+    TARGET_FOLDERS = 3,
+    TARGET_DESCRIPTORS = TARGET_FIRST_FOLDER + TARGET_FOLDERS,
+};
+
+struct target {
+    pid_t pid;
+    uid_t uid;
+    int descriptors[TARGET_DESCRIPTORS];
+    size_t count;
+};
+
+/* NULL if the descriptors are what they should be for `pid`, and otherwise what is wrong. */
+const char *target_check(const struct target *target);
+/* False once the process has ended or started another program. */
+bool target_lives(const struct target *target);
+void target_close(struct target *target);
+
+#endif

@@ -1,0 +1,87 @@
+"""Lets the device service measure this process, for as long as the socket stays open."""
+
+import os
+import socket
+import threading
+from contextlib import ExitStack
+from importlib.util import find_spec
+
+from pysecube import DeviceFailure
+
+MAGIC = b"rvteeAO1"
+SOCKET_SUFFIX = ".attest"
+_PACKAGES = ("rvtee", "pysecube", "paramiko")
+# The attester may first have to end a measurement, which it gives 20 seconds.
+_TIMEOUT = 30
+
+_links: dict[str, socket.socket] = {}
+_lock = threading.Lock()
+
+
+def package_folders() -> list[str]:
+    origins = [(name, (spec := find_spec(name)) and spec.origin) for name in _PACKAGES]
+    if missing := [name for name, origin in origins if not origin]:
+        raise OSError(f"{missing[0]} is in no folder")
+    return [os.path.dirname(str(origin)) for _, origin in origins]
+
+
+def _service_user(link: socket.socket) -> bytes:
+    return link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)[4:8]
+
+
+def _opt_in(service_path: str) -> socket.socket:
+    link = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+    try:
+        with ExitStack() as stack:
+            link.settimeout(_TIMEOUT)
+            link.connect(service_path + SOCKET_SUFFIX)
+            # Whoever gets the descriptors can read all our memory.
+            service = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+            service.settimeout(_TIMEOUT)
+            service.connect(service_path)
+            if _service_user(link) != _service_user(service):
+                raise OSError("another user than the service's listens there")
+            descriptors = []
+            for path in ("/proc/self/mem", "/proc/self/maps", *package_folders()):
+                descriptors.append(os.open(path, os.O_RDONLY))
+                stack.callback(os.close, descriptors[-1])
+            socket.send_fds(link, [MAGIC], descriptors)
+            reply = stack.enter_context(link.makefile("rb")).readline(256)
+        if reply != b"\n":
+            raise OSError(reply.decode(errors="replace").strip() or "it closed the connection")
+    except OSError as error:
+        link.close()
+        raise DeviceFailure(
+            f"attest=1, but this process could not opt in at {service_path}{SOCKET_SUFFIX}: {error}. "
+            "The service must run with --attest."
+        ) from None
+    link.setblocking(False)
+    return link
+
+
+def _stands(link: socket.socket) -> bool:
+    """The attester sends nothing more, so anything to read is the end."""
+    try:
+        link.recv(1, socket.MSG_PEEK)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def stay_opted_in(service_path: str) -> None:
+    """Opts in, unless that still stands. The caller has attached to this service, and so checked its user."""
+    with _lock:
+        if service_path in _links and not _stands(_links[service_path]):
+            _links.pop(service_path).close()
+        if service_path not in _links:
+            _links[service_path] = _opt_in(service_path)
+
+
+def _leave_to_parent() -> None:
+    global _lock
+    _lock = threading.Lock()
+    while _links:
+        _links.popitem()[1].close()
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)
