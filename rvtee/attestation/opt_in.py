@@ -2,6 +2,7 @@
 
 import os
 import socket
+import struct
 import threading
 from contextlib import ExitStack
 from importlib.util import find_spec
@@ -25,8 +26,11 @@ def package_folders() -> list[str]:
     return [os.path.dirname(str(origin)) for _, origin in origins]
 
 
-def _service_user(link: socket.socket) -> bytes:
-    return link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)[4:8]
+def _check_listener(link: socket.socket, path: str) -> None:
+    """Whoever gets the descriptors can read our memory. The service's other socket has this rule too."""
+    _, user, _ = struct.unpack("iII", link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    if user not in (0, os.geteuid(), os.stat(os.path.dirname(path)).st_uid):
+        raise OSError(f"user {user} listens there, who is not root, this user or the folder's owner")
 
 
 def _opt_in(service_path: str) -> socket.socket:
@@ -35,12 +39,7 @@ def _opt_in(service_path: str) -> socket.socket:
         with ExitStack() as stack:
             link.settimeout(_TIMEOUT)
             link.connect(service_path + SOCKET_SUFFIX)
-            # Whoever gets the descriptors can read all our memory.
-            service = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
-            service.settimeout(_TIMEOUT)
-            service.connect(service_path)
-            if _service_user(link) != _service_user(service):
-                raise OSError("another user than the service's listens there")
+            _check_listener(link, service_path)
             descriptors = []
             for path in ("/proc/self/mem", "/proc/self/maps", *package_folders()):
                 descriptors.append(os.open(path, os.O_RDONLY))
@@ -69,7 +68,7 @@ def _stands(link: socket.socket) -> bool:
 
 
 def stay_opted_in(service_path: str) -> None:
-    """Opts in, unless that still stands. The caller has attached to this service, and so checked its user."""
+    """Opts in, unless that still stands."""
     with _lock:
         if service_path in _links and not _stands(_links[service_path]):
             _links.pop(service_path).close()

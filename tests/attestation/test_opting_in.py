@@ -88,8 +88,8 @@ ctypes.CDLL(None).prctl(4, 1)  # Dumpable again, as is a process that the user s
 try:
     opt_in.stay_opted_in(path)
     print(*reference.build(verifier.Verifier(path + ".attest", key).measure(os.getpid())))
-except opt_in.DeviceFailure:
-    print("refused")
+except opt_in.DeviceFailure as error:
+    print(error)
 """
 
 
@@ -108,8 +108,10 @@ def test_a_service_under_its_own_user_measures_allowed_users_only(idle_site):
     subprocess.run([*as_root(), "chown", "-R", str(SERVICE), site.state], check=True)
     try:
         with site.serving("--allow-uid", str(ALICE)):
+            assert f"user {SERVICE} listens there" in measured_as(ALICE)
+            subprocess.run([*as_root(), "chown", str(SERVICE), public], check=True)
             parts = measured_as(ALICE)
             assert all(part in parts for part in ("code libc.so", "device rvtee-device", "file rvtee/a.py"))
-            assert measured_as(BOB) == "refused\n"
+            assert "could not opt in" in measured_as(BOB)
     finally:
         subprocess.run([*as_root(), "chown", "-R", str(os.geteuid()), public], check=True)

@@ -3,7 +3,9 @@
 import socket
 import subprocess
 import time
+from pathlib import Path
 
+import psutil
 import pytest
 
 from pysecube import Device
@@ -96,6 +98,19 @@ def test_packets_are_served_during_a_long_measurement(site):
         assert device.connect().seal([b"x"]).wire
         with pytest.raises(BlockingIOError):
             link.recv(1, socket.MSG_DONTWAIT)
+
+
+def test_the_attester_is_confined_and_ends_with_its_service(idle_site):
+    with idle_site.serving() as service:
+        (attester,) = psutil.Process(service.pid).children()
+        assert "Seccomp:\t2" in Path(f"/proc/{attester.pid}/status").read_text()
+        service.kill()
+
+    def refuses():
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(idle_site.socket)
+
+    wait_until(refuses)
 
 
 def test_a_service_does_not_start_on_state_that_it_cannot_trust(idle_site):
