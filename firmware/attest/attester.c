@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "file_rules.h"
+#include "hasher.h"
 #include "peers.h"
 #include "process.h"
 #include "selftest.h"
@@ -68,6 +69,7 @@ static bool confine(void) {
     result = result ? result : seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(mmap2), 1, not_executable);
     result = result ? result : seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(openat), 1, reading);
     result = result ? result : seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(write), 1, to_log);
+    result = result ? result : seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1);
     result = result ? result : seccomp_load(filter);
     seccomp_release(filter);
     errno = -result;
@@ -95,6 +97,7 @@ static void prepare(struct gate *gate, const char *state_folder) {
     state_start(gate);
     errno = ENOTSUP;
     require(crypto_start() && !selftest_primitives(), "pass its self-test");
+    require(hasher_start(), "start its hashing thread");
 }
 
 void attester_start(const struct server_options *options, const char *state_folder,

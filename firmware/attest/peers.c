@@ -8,6 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "hasher.h"
 #include "report.h"
 #include "vault.h"
 
@@ -124,6 +125,8 @@ static bool write_report(struct peer *peer, const struct request *request, struc
     struct writer outcome_field = write_later(&out, 4);
     struct report report = report_begin(out);
     enum outcome outcome = measure(&report, request, device);
+    if (!hasher_wait())
+        return false;
     size_t size = MAX_REPORT - (outcome == OUTCOME_COMPLETE ? report.out.left : out.left);
     peer->report_size = size + DIGEST_SIZE;
     write_u32(&size_field, (uint32_t)peer->report_size);

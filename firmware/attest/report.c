@@ -11,8 +11,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "hasher.h"
+
 enum {
-    CHUNK = 128 * 1024,
     MOST_SECONDS = 20,
     MOST_DEPTH = 16,
     LONGEST_MAPS_LINE = 4 * PATH_MAX + 256,
@@ -38,38 +39,32 @@ struct report report_begin(struct writer out) {
     return (struct report){out, seconds() + MOST_SECONDS};
 }
 
-static void add(struct report *report, enum entry_kind kind, const char *name, uint64_t place, uint64_t size,
-                const uint8_t *digest) {
+/* Returns where the digest goes, if the entry has one and there is room. */
+static uint8_t *add(struct report *report, enum entry_kind kind, const char *name, uint64_t place,
+                    uint64_t size, bool has_digest) {
     write_u32(&report->out, kind);
     write_string(&report->out, (struct bytes){(const uint8_t *)name, strlen(name)});
     write_u64(&report->out, place);
     write_u64(&report->out, size);
-    write_string(&report->out, (struct bytes){digest, digest ? DIGEST_SIZE : 0});
+    write_u32(&report->out, has_digest ? DIGEST_SIZE : 0);
+    struct writer digest = write_later(&report->out, has_digest ? DIGEST_SIZE : 0);
+    return digest.left ? digest.next : NULL;
 }
 
-/* NULL unless every byte was read. The digest lasts until the next call. */
-static const uint8_t *digest_of(struct report *report, int file, uint64_t start, uint64_t size) {
-    static uint8_t chunk[CHUNK], digest[CRYPTO_MAX_DIGEST];
-    struct crypto_hash hash = {0};
-    crypto_hash_begin(&hash, HASH_SHA256);
-    while (size && may_go_on(report)) {
-        ssize_t got = pread(file, chunk, size < CHUNK ? size : CHUNK, (off_t)start);
-        if (got <= 0)
-            break;
-        crypto_hash_update(&hash, chunk, (size_t)got);
-        start += (size_t)got;
-        size -= (size_t)got;
-    }
-    return crypto_hash_end(&hash, digest) && !size ? digest : NULL;
+/* Gives the hasher one message, which the caller ends. False unless every byte was read. */
+static bool read_all(struct report *report, int file, uint64_t start, uint64_t size) {
+    while (size && may_go_on(report) && hasher_read(file, &start, &size))
+        continue;
+    return !size;
 }
 
 void report_process(struct report *report, const struct target *target) {
-    add(report, ENTRY_PROCESS, "", (uint64_t)target->pid, target->uid, NULL);
+    add(report, ENTRY_PROCESS, "", (uint64_t)target->pid, target->uid, false);
 }
 
 void report_range(struct report *report, const struct target *target, uint64_t start, uint64_t size) {
-    add(report, ENTRY_RANGE, "", start, size,
-        digest_of(report, target->descriptors[TARGET_MEMORY], start, size));
+    bool read = read_all(report, target->descriptors[TARGET_MEMORY], start, size);
+    hasher_end(add(report, ENTRY_RANGE, "", start, size, read));
 }
 
 static bool add_mapping(struct report *report, int memory, enum entry_kind kind, const char *line) {
@@ -83,7 +78,8 @@ static bool add_mapping(struct report *report, int memory, enum entry_kind kind,
     const char *name = line + name_at;
     /* That page is the kernel's: no process can read or change it. */
     if (strchr(access, 'x') && strcmp(name, "[vsyscall]") != 0)
-        add(report, kind, name, offset, end - start, digest_of(report, memory, start, end - start));
+        hasher_end(
+            add(report, kind, name, offset, end - start, read_all(report, memory, start, end - start)));
     return true;
 }
 
@@ -111,7 +107,7 @@ static bool add_mappings(struct report *report, const struct target *target, enu
 
 void report_mappings(struct report *report, const struct target *target, enum entry_kind kind) {
     if (!add_mappings(report, target, kind))
-        add(report, kind, "[maps]", 0, 0, NULL);
+        add(report, kind, "[maps]", 0, 0, false);
 }
 
 static void add_file(struct report *report, int folder, const char *name, const char *path) {
@@ -121,9 +117,9 @@ static void add_file(struct report *report, int folder, const char *name, const 
         const char *suffix = strrchr(name, '.');
         uint64_t size = (uint64_t)status.st_size;
         uint64_t skip = suffix && !strcmp(suffix, ".pyc") && size >= BYTECODE_HEADER ? BYTECODE_HEADER : 0;
-        add(report, ENTRY_FILE, path, 0, size, digest_of(report, file, skip, size - skip));
+        hasher_end(add(report, ENTRY_FILE, path, 0, size, read_all(report, file, skip, size - skip)));
     } else {
-        add(report, ENTRY_FILE, path, 0, 0, NULL);
+        add(report, ENTRY_FILE, path, 0, 0, false);
     }
     if (file >= 0)
         close(file);
@@ -140,17 +136,19 @@ static void add_folder(struct report *report, int parent, const char *name, char
         if (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, ".."))
             continue;
         snprintf(path + length, NAME_MAX + 2, "/%.*s", NAME_MAX, entry->d_name);
-        mode_t type = fstatat(folder, entry->d_name, &status, 0) == 0 ? status.st_mode & S_IFMT : 0;
+        mode_t type = entry->d_type == DT_REG                           ? S_IFREG
+                      : fstatat(folder, entry->d_name, &status, 0) == 0 ? status.st_mode & S_IFMT
+                                                                        : 0;
         if (type == S_IFDIR)
             add_folder(report, folder, entry->d_name, path, depth + 1);
         else if (type == S_IFREG)
             add_file(report, folder, entry->d_name, path);
         else
-            add(report, ENTRY_FILE, path, 0, 0, NULL);
+            add(report, ENTRY_FILE, path, 0, 0, false);
         path[length] = '\0';
     }
     if (!listing || errno)
-        add(report, ENTRY_FILE, path, 0, 0, NULL);
+        add(report, ENTRY_FILE, path, 0, 0, false);
     if (listing)
         closedir(listing);
     else if (folder >= 0)

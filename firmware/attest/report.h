@@ -1,4 +1,5 @@
-/* Measures, and writes what it finds as a report's entries. docs/attestation.md gives the format. */
+/* Measures, and writes what it finds as a report's entries. docs/attestation.md gives the format.
+ * The digests are in place once hasher_wait has returned. */
 #ifndef FIRMWARE_ATTEST_REPORT_H
 #define FIRMWARE_ATTEST_REPORT_H
 

@@ -16,6 +16,7 @@ _TAG_SIZE = 32
 _LARGEST_REPORT = (4 << 20) + _TAG_SIZE
 _COMPLETE, _NO_SUCH_PROCESS = 0, 1
 _TIMEOUT = 60
+_BEFORE_NAME, _BEFORE_DIGEST = struct.Struct(">II"), struct.Struct(">QQI")
 
 
 class Kind(IntEnum):
@@ -24,6 +25,9 @@ class Kind(IntEnum):
     CODE = 3
     FILE = 4
     RANGE = 5
+
+
+_KINDS = {kind.value: kind for kind in Kind}
 
 
 class Entry(NamedTuple):
@@ -74,14 +78,15 @@ def exchange(address: str | tuple[str, int], request: bytes) -> bytes:
 def _entries(body: bytes) -> Iterator[Entry]:
     at = 0
     while at < len(body):
-        kind, length = struct.unpack_from(">II", body, at)
-        name, place, size, digest_size = struct.unpack_from(f">{length}sQQI", body, at + 8)
-        (digest,) = struct.unpack_from(f"{digest_size}s", body, at + 28 + length)
-        at += 28 + length + digest_size
+        kind, name_size = _BEFORE_NAME.unpack_from(body, at)
+        at += _BEFORE_NAME.size + name_size
         # Escaped one to one, so that no name can pass for another or steer a terminal.
-        yield Entry(
-            Kind(kind), name.decode("latin-1").encode("unicode_escape").decode(), place, size, digest.hex()
-        )
+        name = body[at - name_size : at].decode("latin-1").encode("unicode_escape").decode()
+        place, size, digest_size = _BEFORE_DIGEST.unpack_from(body, at)
+        at += _BEFORE_DIGEST.size + digest_size
+        yield Entry(_KINDS[kind], name, place, size, body[at - digest_size : at].hex())
+    if at != len(body):
+        raise ValueError
 
 
 def open_report(key: bytes, request: bytes, report: bytes) -> list[Entry]:
@@ -99,7 +104,7 @@ def open_report(key: bytes, request: bytes, report: bytes) -> list[Entry]:
     try:
         (outcome,) = struct.unpack_from(">I", covered, len(head))
         entries = list(_entries(covered[len(head) + 4 :]))
-    except (struct.error, ValueError):
+    except (struct.error, KeyError, ValueError):
         raise AttestationError("the report is malformed") from None
     if outcome == _NO_SUCH_PROCESS:
         raise NoSuchProcess("no such process has opted in")

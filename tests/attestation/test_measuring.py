@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import random
 import socket
 import subprocess
 from pathlib import Path
@@ -112,6 +113,33 @@ def test_changed_added_and_missing_files_and_new_code_are_named(site, install):
         assert (
             "cannot read" in rvtee("attest", "reference", *site.asking, "--output", site.folder / "x").stderr
         )
+
+
+def test_every_digest_is_right_whatever_the_sizes(site, install):
+    draw = random.Random(1)
+    sizes = [0] * 150 + [1 << 18, (1 << 18) + 1, 1 << 20] + [draw.randrange(40_000) for _ in range(150)]
+    expected = {}
+    for number, size in enumerate(sizes):
+        (install / f"rvtee/{number}").write_bytes(content := draw.randbytes(size))
+        expected[f"rvtee/{number}"] = hashlib.sha256(content).hexdigest()
+    with site.target(install) as target:
+        # Its end is not mapped, and what was read of it must not reach the next digest.
+        partly = Range(evaluate(target, "allocate(4096)"), 1 << 46)
+        for span in (partly, None):
+            found = {entry.name: entry.digest for entry in site.verifier.measure(target.pid, span)}
+            assert expected.items() < found.items()
+
+
+def test_too_much_to_report_is_no_verdict(site, install):
+    deep = install.joinpath("rvtee", *["x" * 250] * 12)
+    deep.mkdir(parents=True)
+    with site.target(install) as target:
+        make_reference(site)
+        for number in range(1500):
+            (deep / str(number)).touch()
+        result = check(site)
+        assert (result.exit_code, "more to measure" in result.stderr) == (2, True)
+        assert site.verifier.processes() == [target.pid]
 
 
 def test_a_changed_device_is_named(idle_site, install):

@@ -103,7 +103,8 @@ def test_packets_are_served_during_a_long_measurement(site):
 def test_the_attester_is_confined_and_ends_with_its_service(idle_site):
     with idle_site.serving() as service:
         (attester,) = psutil.Process(service.pid).children()
-        assert "Seccomp:\t2" in Path(f"/proc/{attester.pid}/status").read_text()
+        threads = Path(f"/proc/{attester.pid}/task").iterdir()
+        assert ["Seccomp:\t2" in (thread / "status").read_text() for thread in threads] == [True, True]
         service.kill()
 
     def refuses():
