@@ -39,7 +39,6 @@ class Settings(NamedTuple):
     mode: str
     device: str
     harden: bool
-    attest: bool
     trace_dir: Path | None
     state_dir: Path
     rekey_seconds: float
@@ -50,6 +49,7 @@ class Settings(NamedTuple):
     leak_allow: tuple[str, ...] | None
     seal: bool
     identity_keys: tuple[str, ...]
+    attest: bool
     origins: Mapping[str, str]
 
     def properties(self) -> tuple["Property", ...]:

@@ -36,7 +36,8 @@ def _user_id(user: str) -> int:
     type=click.Path(file_okay=False, resolve_path=True),
     help="The folder for the service's identity keys. Without it, the service keeps none.",
 )
-def serve(path: str, users: tuple[str, ...], state_dir: str | None) -> None:
+@click.option("--attest", is_flag=True, help="Also serve `rvtee attest`, on PATH.attest. Needs --state-dir.")
+def serve(path: str, users: tuple[str, ...], state_dir: str | None, attest: bool) -> None:
     """Run the soft device as a service, until SIGTERM or Ctrl-C.
 
     Programs reach it with the setting device=unix:PATH. It serves its own user and those named. Put the
@@ -50,6 +51,10 @@ def serve(path: str, users: tuple[str, ...], state_dir: str | None) -> None:
     arguments = ["--listen", path, *(word for user in allowed for word in ("--allow-uid", str(user)))]
     if state_dir is not None:
         arguments += ["--state-dir", state_dir]
+    if attest:
+        if state_dir is None:
+            raise Failure("--attest needs --state-dir, for its key and the time of the last request")
+        arguments.append("--attest")
     try:
         program = native_file("rvtee-device")
         # The device takes this process's place, so that no interpreter or variable shares it with the keys.

@@ -8,6 +8,8 @@ import pytest
 from rvtee.attestation import AttestationError, keys, reference
 from rvtee.attestation.verifier import Entry, Kind, Verifier, exchange, make_request
 from tests.support.checker import rvtee
+from tests.support.device_service import running
+from tests.support.programs import RVTEE
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -30,6 +32,15 @@ def test_a_key_is_replaced_only_on_purpose_and_then_at_once(site):
     with pytest.raises(AttestationError, match="dropped"):
         site.verifier.processes()
     assert {path.stat().st_mode & 0o777 for path in site.state.iterdir()} == {0o600}
+
+
+def test_a_service_from_the_command_line_is_enrolled_while_it_runs(idle_site):
+    site, serve = idle_site, ["device", "serve", "--socket", idle_site.path, "--attest"]
+    assert "needs --state-dir" in rvtee(*serve).stderr
+    site.state = site.folder / "made-by-the-service"
+    with running([*RVTEE, *serve, "--state-dir", site.state], site.path):
+        assert enroll(site, "new").exit_code == 0
+        assert Verifier(site.socket, keys.read_key(site.folder / "new")).processes() == []
 
 
 def test_only_the_services_user_or_root_enrolls(idle_site, monkeypatch):
