@@ -55,7 +55,9 @@ sanitize: venv
 	@.ci/packages $(TEST_PACKAGES)
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 $(BIN)/python -m pytest -q --capture=sys -p tests.support.sanitized \
-		tests/pysecube $(ARGS)
+		tests/pysecube tests/token/test_recorded.py tests/token/test_token.py tests/token/test_connections.py \
+		--deselect tests/token/test_connections.py::test_the_bridge_keeps_no_copy \
+		--deselect tests/token/test_connections.py::test_no_key_enters $(ARGS)
 
 # The library and the image for the Cortex-M4, in build/firmware.
 firmware:

@@ -15,3 +15,10 @@ target_compile_definitions(rvtee-bridge PRIVATE _GNU_SOURCE SLOTS_PER_LINK=24 MA
   [[SANDBOX_FURTHER_CALLS="pread64","pwrite64","nanosleep","clock_nanosleep","clock_nanosleep_time64"]])
 target_link_libraries(rvtee-bridge PRIVATE stock_token PkgConfig::SECCOMP)
 install(TARGETS rvtee-bridge DESTINATION pysecube/_native)
+
+# This check probes memory through a pipe, which the sandbox forbids.
+if(RVTEE_SANITIZE)
+  target_compile_options(rvtee-bridge PRIVATE -fno-sanitize=vptr)
+  target_compile_options(stock_token PRIVATE -fno-sanitize=vptr)
+  target_compile_options(magic_file PRIVATE -fno-sanitize=vptr)
+endif()

@@ -77,7 +77,8 @@ static const char *const allowed[] = {
     SANDBOX_FURTHER_CALLS,
 #endif
 #ifdef __SANITIZE_ADDRESS__
-    "write", /* For a sanitizer's report. */
+    "sigaltstack", /* The sanitizer asks for it at each C++ exception. */
+    "write",       /* For a sanitizer's report. */
     "sigaltstack",
 #endif
 };
