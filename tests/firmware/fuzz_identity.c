@@ -1,7 +1,7 @@
 /* Input: identity requests, each a command byte and a string of fields, on an empty and unlocked store.
  * Command 0 instead puts its fields in the store's place, under a true checksum. The one connection has a
  * handle of zeros. */
-#include <sched.h>
+#include <time.h>
 #include <unistd.h>
 
 #include <openssl/evp.h>
@@ -14,11 +14,30 @@ static char path[] = "store-XXXXXX";
 static int folder = -1;
 static struct sealing sealing = {.cost = 10};
 
+/* Time races, or a few wrong PINs would keep the store locked for the inputs after them. */
+int __wrap_clock_gettime(clockid_t clock, struct timespec *now) {
+    static time_t seconds;
+    (void)clock;
+    *now = (struct timespec){.tv_sec = seconds += 10};
+    return 0;
+}
+
+/* These two would take most of each run's time. */
+int __wrap_fsync(int file) {
+    return file < 0 ? -1 : 0;
+}
+
+int __wrap_EVP_PBE_scrypt(const char *pin, size_t size, const uint8_t *salt, size_t salt_size, uint64_t n,
+                          uint64_t r, uint64_t p, uint64_t memory, uint8_t *key, size_t key_size) {
+    (void)n, (void)r, (void)p, (void)memory;
+    return PKCS5_PBKDF2_HMAC(pin, (int)size, salt, (int)salt_size, 1, EVP_sha512(), (int)key_size, key);
+}
+
 static void nothing(void) {}
 
 static void remove_store(void) {
-    unlinkat(folder, store_name, 0);
-    unlinkat(folder, lock_name, 0);
+    unlinkat(folder, key_store.name, 0);
+    unlinkat(folder, key_store.lock, 0);
     rmdir(path);
 }
 
@@ -27,7 +46,7 @@ static enum status ask_and_wait(uint32_t command, const uint8_t *fields, size_t 
     if (command != COMMAND_KEY_UNLOCK && command != COMMAND_KEY_ADD && command != COMMAND_KEY_DELETE)
         return status;
     while ((status = ask(COMMAND_KEY_RESULT, NULL, NULL, 0)) == STATUS_OK && !load_u32(response + 4))
-        sched_yield();
+        usleep(20);
     return status;
 }
 
@@ -35,7 +54,7 @@ static void replace_store(struct bytes content) {
     uint8_t *file = malloc(content.size + CHECKSUM_SIZE);
     memcpy(file, content.data, content.size);
     CHECK(EVP_Digest(file, content.size, file + content.size, NULL, EVP_sha256(), NULL));
-    CHECK(files_replace(folder, (struct bytes){file, content.size + CHECKSUM_SIZE}) == STATUS_OK);
+    CHECK(files_replace(&key_store, folder, (struct bytes){file, content.size + CHECKSUM_SIZE}) == STATUS_OK);
     free(file);
 }
 
@@ -48,12 +67,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         CHECK(files_open_folder(TEXT(""), &folder) == STATUS_OK);
         CHECK(sealing_derive(&sealing, TEXT("PIN")) == STATUS_OK);
         atexit(remove_store);
-        device.extension = &identity_commands;
+        static const struct extension *const extensions[] = {&identity_commands, NULL};
+        device.extensions = extensions;
     }
     CHECK(keyring_save(&(struct keyring){0}, NULL, NULL, &sealing, folder) == STATUS_OK);
     static const uint8_t unlock[] = "\0\0\0\0\0\0\0\3PIN\0\0\0\0";
-    enum status unlocked = ask_and_wait(COMMAND_KEY_UNLOCK, unlock, sizeof unlock - 1);
-    CHECK(unlocked == STATUS_OK || unlocked == STATUS_THROTTLED);
+    CHECK(ask_and_wait(COMMAND_KEY_UNLOCK, unlock, sizeof unlock - 1) == STATUS_OK);
 
     struct reader in = {data, size, false};
     for (int turn = 0; turn < 16 && in.left; turn++) {
