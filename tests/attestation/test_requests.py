@@ -91,9 +91,9 @@ def test_packets_are_served_during_a_long_measurement(site):
         Device(f"unix:{site.path}") as device,
         socket.socket(socket.AF_UNIX) as link,
     ):
-        start = evaluate(target, "allocate(1 << 30, filled=False)")
+        start = evaluate(target, "allocate(1 << 34, filled=False)")
         link.connect(site.socket)
-        link.sendall(make_request(site.key, target.pid, Range(start, 1 << 30)))
+        link.sendall(make_request(site.key, target.pid, Range(start, 1 << 34)))
         wait_until((site.state / "attestation-time").exists)
         assert device.connect().seal([b"x"]).wire
         with pytest.raises(BlockingIOError):

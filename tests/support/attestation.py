@@ -19,9 +19,9 @@ import ctypes, mmap, socket
 from rvtee.attestation import opt_in
 if os.environ["INSTALL"]:
     opt_in.package_folders = lambda: [f"{os.environ['INSTALL']}/{name}" for name in opt_in._PACKAGES]
-held = []
+NO_RESERVE, held = 0x4000, []
 def allocate(size, protection=mmap.PROT_READ | mmap.PROT_WRITE, filled=True):
-    held.append(mmap.mmap(-1, size, mmap.MAP_PRIVATE, protection))
+    held.append(mmap.mmap(-1, size, mmap.MAP_PRIVATE | NO_RESERVE, protection))
     if filled:
         held[-1].write(b"rvtee.16.bytes.." * (size // 16))
     return ctypes.addressof(ctypes.c_char.from_buffer(held[-1]))
