@@ -32,7 +32,7 @@ bool vault_all_locked(void) {
 }
 
 /* Remembers one run of locked pages, so that most allocations need no system call. */
-static void lock_block(const void *block, size_t size) {
+static void lock_block(void *block, size_t size) {
     uintptr_t start = (uintptr_t)block & ~page_mask, end = ((uintptr_t)block + size + page_mask) & ~page_mask;
     if (!all_locked || (start >= run_start && end <= run_end))
         return;
