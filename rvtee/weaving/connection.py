@@ -62,7 +62,7 @@ class Connection:
         # Only our DISCONNECT, and a batch that was being sealed as the peer's fault came in. That batch has
         # used up its sequence numbers, so without it the DISCONNECT could not be opened.
         in_flight = (
-            self.outbox is not None and self.outbox.is_writer() and isinstance(self.failure, PeerFault)
+            self.outbox is not None and self.outbox.is_sealing() and isinstance(self.failure, PeerFault)
         )
         return in_flight or (isinstance(fact, events.Send) and fact.msg == MSG_DISCONNECT)
 
@@ -101,7 +101,10 @@ class Connection:
         """A copy of the failure for one caller: a shared one would pile up every thread's traceback."""
         if self.failure is None:
             return None
-        error = copy.copy(self.failure)
+        try:
+            error = copy.copy(self.failure)
+        except TypeError:  # Its constructor takes other arguments than it keeps.
+            return self.failure
         error.__cause__ = self.failure.__cause__
         return error
 

@@ -1,5 +1,6 @@
 """Errors, sorted by who must act."""
 
+import errno
 from typing import TYPE_CHECKING
 
 from paramiko import AuthenticationException, SSHException
@@ -59,3 +60,8 @@ class ConnectionClosed(SSHException, EOFError):
 
 class CallbackFailed(SSHException):
     """The program's own callback raised on the reader thread. Whoever waits for it gets that very error."""
+
+
+def is_timeout(error: OSError) -> bool:
+    # A timeout with an error number comes from the kernel, which has given the connection up.
+    return error.errno == errno.EAGAIN or (isinstance(error, TimeoutError) and error.errno is None)

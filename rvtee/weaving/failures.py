@@ -1,11 +1,12 @@
 """Brings a connection's failure to the caller. In stock Paramiko it would look like a clean end of file."""
 
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 from paramiko import AuthenticationException, Channel, SFTPFile, SSHException
 from paramiko.common import MSG_CHANNEL_CLOSE, MSG_CHANNEL_EOF, MSG_CHANNEL_WINDOW_ADJUST
 
-from rvtee.weaving.errors import CallbackFailed
+from rvtee.weaving.errors import CallbackFailed, ConnectionClosed, ConnectionLost
 from rvtee.weaving.loom import Advice, Proceed, advise, connection_of
 
 if TYPE_CHECKING:
@@ -109,6 +110,12 @@ def attach(connection: "Connection") -> None:
         if connection.failure is not None and message.asbytes()[0] not in HOUSEKEEPING:
             raise_failure(connection)
 
+    def send_ignore(proceed: Proceed, *args: Any, **kwargs: Any) -> None:
+        # Programs probe with this, and then ask `is_active`.
+        with contextlib.suppress(ConnectionLost, ConnectionClosed):
+            proceed(*args, **kwargs)
+
+    advise(transport, "send_ignore", send_ignore)
     advise(transport, "get_exception", get_exception)
     advise(transport, "_send_user_message", send_user_message)
     for name in ("open_channel", "get_remote_server_key", "request_port_forward", "renegotiate_keys"):

@@ -9,7 +9,7 @@ from paramiko.packet import Packetizer
 
 from rvtee.weaving import failures, lifecycle, logins
 from rvtee.weaving.harden import algorithms, channels, files, host_keys
-from rvtee.weaving.loom import Advice, Proceed, connection_of, require, weave
+from rvtee.weaving.loom import Advice, Proceed, connection_of, require, substitutable, weave
 from rvtee.weaving.watch import host_identity, observers
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ _INSTANCE_TARGETS = {
         send_message set_inbound_cipher set_outbound_cipher write_all""",
     Channel: "_check_add_window _feed _wait_for_send_window",
 }
+_SUBSTITUTED = "_check_banner _send_user_message cancel_port_forward global_request renegotiate_keys"
 
 
 def _start_client(proceed: Proceed, transport: Any, *args: Any, **kwargs: Any) -> Any:
@@ -73,6 +74,7 @@ def weave_paramiko() -> Callable[[], None]:
             Advice(Transport, "start_client", _start_client),
             Advice(Transport, "run", _run),
             Advice(SSHClient, "close", _close_client),
+            *map(substitutable, _SUBSTITUTED.split()),
             *algorithms.ADVICE,
             *channels.ADVICE,
             *files.ADVICE,

@@ -18,15 +18,17 @@ if TYPE_CHECKING:
 live: set["Connection"] = set()
 
 
-def _end_evidence() -> None:
+def _wind_down() -> None:
     for connection in list(live):
+        if connection.outbox is not None:
+            connection.outbox.finish()
         connection.recorder.end("exit", connection.failure)
 
 
 def _exit(proceed: Proceed, status: int) -> NoReturn:  # type: ignore[misc]
     # Workers of multiprocessing and Ansible leave this way, and run no atexit handler.
     try:
-        _end_evidence()
+        _wind_down()
     finally:
         proceed(status)
 
@@ -40,10 +42,7 @@ class _AtExit:
 
     @staticmethod
     def stop_thread() -> None:
-        for connection in list(live):
-            if connection.outbox is not None:
-                connection.outbox.finish()
-        _end_evidence()
+        _wind_down()
 
 
 def _disown_channel(channel: Any, connection: "Connection") -> None:

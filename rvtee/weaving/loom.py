@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import aspectlib
+from paramiko import Transport
 
 if TYPE_CHECKING:
     from rvtee.weaving.connection import Connection
@@ -64,6 +65,23 @@ def weave(advice: Iterable[Advice]) -> Callable[[], None]:
 def advise(instance: object, name: str, advisor: Advisor) -> None:
     """Runs `advisor(proceed, *args)` in place of one object's method, a subclass's override included."""
     setattr(instance, name, functools.partial(advisor, getattr(instance, name)))
+
+
+def substitute(transport: Any, name: str, function: Callable[..., Any]) -> None:
+    """Takes the place of Paramiko's own method for one transport. A subclass's override still runs."""
+    vars(transport).setdefault("_rvtee_substitutes", {})[name] = function
+    # Where there is none, this way outlives `uninstall()`.
+    if getattr(type(transport), name) is getattr(Transport, name):
+        setattr(transport, name, function)
+
+
+def substitutable(name: str) -> Advice:
+    def dispatch(proceed: Proceed, transport: Any, *args: Any, **kwargs: Any) -> Any:
+        if function := vars(transport).get("_rvtee_substitutes", {}).get(name):
+            return function(*args, **kwargs)
+        return proceed(transport, *args, **kwargs)
+
+    return Advice(Transport, name, dispatch)
 
 
 def connection_of(transport: object) -> "Connection | None":

@@ -1,9 +1,7 @@
 """Paramiko's packet layer with the device in place of its ciphers. No key ever reaches this file."""
 
 import contextlib
-import errno
 import socket
-import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -17,7 +15,14 @@ from paramiko.util import format_binary
 import pysecube
 from pysecube import Fault, Frames
 from rvtee.weaving.delegate.discard import discard_then_close
-from rvtee.weaving.errors import BadPacket, ConnectionClosed, ConnectionLost, DeviceError, PeerFault
+from rvtee.weaving.errors import (
+    BadPacket,
+    ConnectionClosed,
+    ConnectionLost,
+    DeviceError,
+    PeerFault,
+    is_timeout,
+)
 from rvtee.weaving.messages import DATA_HEADER, ChannelData
 from rvtee.weaving.negotiation import macs_in_use
 
@@ -82,9 +87,8 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
         self.device = device
         self.slot = slot
         self.discarding = False
-        # Called with each sealed batch before it is written, and while a write makes no progress.
+        # Called with each sealed batch before it is written.
         self.on_sealed: Callable[[Sequence[bytes], Frames], None] | None = None
-        self.on_stall: Callable[[float], None] | None = None
         # The data that each channel may still receive. Packets are merged only within it.
         self.windows: Mapping[int, int] = {}
         # Which packets the last message came from, and the longest payload among them.
@@ -125,32 +129,13 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
                     self._dump("Write", "OUT: ", payload)
             if self.on_sealed is not None:
                 self.on_sealed(payloads, frames)
-            self.write_all(wire)
+            self.write_all(wire if self._reads_ahead else bytes(wire))
             self._Packetizer__sent_bytes += len(wire)
             self._Packetizer__sent_packets += len(payloads)
             if self._Packetizer__sent_bytes >= self.REKEY_BYTES or (
                 self._Packetizer__sent_packets >= self.REKEY_PACKETS
             ):
                 self._trigger_rekey()
-
-    def write_all(self, out: bytes | memoryview) -> None:
-        sock = self._Packetizer__socket
-        if not isinstance(sock, socket.socket):
-            super().write_all(bytes(out))
-            return
-        self._Packetizer__keepalive_last = time.time()
-        rest = memoryview(out)
-        stalled_at = None
-        while rest:
-            try:
-                rest = rest[sock.send(rest) :]
-                stalled_at = None
-            except OSError as error:
-                if self.closed or not _is_timeout(error):
-                    raise EOFError from error
-                stalled_at = stalled_at or time.monotonic()
-                if self.on_stall is not None:
-                    self.on_stall(time.monotonic() - stalled_at)
 
     def send_newkeys(self, compressor: Any) -> None:
         self._connection.transport._send_message(Message(cMSG_NEWKEYS))
@@ -200,7 +185,7 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
         if len(payloads[first]) < DATA_HEADER.size:
             return None
         channel = DATA_HEADER.unpack_from(payloads[first])[1]
-        room = self.windows.get(channel, 0)
+        room = self.windows.get(channel, -1)
         parts = []
         largest = 0
         for payload in payloads[first:]:
@@ -277,7 +262,7 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
             except OSError as error:
                 if self.closed:
                     raise EOFError from None
-                if not _is_timeout(error):
+                if not is_timeout(error):
                     raise
                 self._read_size = _SMALLEST_READ
                 self._check_keepalive()
@@ -288,6 +273,8 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
                 if between_packets or self.closed:
                     raise EOFError
                 kind = ConnectionLost if self._connection.transport.authenticated else ConnectionClosed
+                # An answer now would tell that the length was a valid one.
+                self.discarding = self._length_is_secret
                 raise self._refuse("The connection was cut in the middle of a packet", kind)
             if len(chunk) == self._read_size:
                 self._read_size = min(4 * self._read_size, _LARGEST_READ)
@@ -302,8 +289,3 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
     def _dump(self, verb: str, prefix: str, payload: bytes) -> None:
         self._log(DEBUG, f"{verb} packet <{MSG_NAMES.get(payload[0], payload[0])}>, length {len(payload)}")
         self._log(DEBUG, format_binary(payload, prefix))
-
-
-def _is_timeout(error: OSError) -> bool:
-    # A timeout with an error number comes from the kernel, which has given the connection up.
-    return error.errno == errno.EAGAIN or (isinstance(error, TimeoutError) and error.errno is None)

@@ -72,7 +72,9 @@ def attach(connection: "Connection") -> None:
         transport._preferred_kex = (*kex[:place], CURVE25519, *kex[place:])
 
     def strong_only(proceed: Proceed, kind: str) -> tuple[str, ...]:
-        return tuple(name for name in proceed(kind) if kind == "pubkeys" or not is_weak(name))
+        names: tuple[str, ...] = proceed(kind)
+        # The host keys come in a tuple class of their own.
+        return type(names)(name for name in names if kind == "pubkeys" or not is_weak(name))
 
     def read_offer(proceed: Proceed, message: Message, ignore_first_byte: bool = False) -> Any:
         offer = proceed(message, ignore_first_byte)

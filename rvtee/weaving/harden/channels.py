@@ -77,12 +77,12 @@ def _send_bytes(channel: Any, outbox: "Outbox", prefix: bytes, data: memoryview)
 
 
 def _sendall(method: str) -> Any:
-    def sendall(proceed: Proceed, channel: Any, data: Any) -> None:
-        if outbox_of(channel) is None or not data:
-            proceed(channel, data)
+    def sendall(proceed: Proceed, channel: Any, s: Any) -> None:
+        if outbox_of(channel) is None or not s:
+            proceed(channel, s)
             return
         # Slicing bytes would copy the whole rest for each packet.
-        rest = memoryview(data.encode() if isinstance(data, str) else data).cast("B")
+        rest = memoryview(s.encode() if isinstance(s, str) else s).cast("B")
         send = getattr(channel, method)
         while rest:
             if not (sent := send(rest)):

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from paramiko import SSHException
 
+from rvtee.properties import messages as numbers
 from rvtee.weaving.errors import HandshakeTimeout, PeerFault
 from rvtee.weaving.harden.outbox import Outbox
-from rvtee.weaving.loom import Proceed, advise
+from rvtee.weaving.loom import Proceed, advise, substitute
 from rvtee.weaving.messages import StrictMessage, excerpt
 
 if TYPE_CHECKING:
@@ -18,12 +19,14 @@ REKEY_PROPERTY = 18
 # Half of that property's limit, so that an exchange ends in time.
 _REKEY_PACKETS = 1 << 27
 _POLL_SECONDS = 0.1
+_SLOW_LINK_PATIENCE = 20
+_LONGEST_DATA_FIELDS = 12
 
 
 class Exchanges:
     def __init__(self, connection: "Connection", outbox: Outbox) -> None:
         self.running = False
-        self.progress_at = time.monotonic()
+        self._started_at = self._progress_at = 0.0
         self._connection = connection
         self._outbox = outbox
         self._transport = transport = connection.transport
@@ -37,7 +40,20 @@ class Exchanges:
         advise(transport, "_verify_key", self._verify_key)
         advise(transport, "_activate_outbound", self._activate_outbound)
         advise(transport, "_activate_inbound", self._activate_inbound)
-        transport.renegotiate_keys = self._renegotiate
+        substitute(transport, "renegotiate_keys", self._renegotiate)
+
+    def heard(self, msg: int, message: Any, handled: bool, now: float) -> None:
+        """What a server could repeat for ever does not put an exchange's deadline off."""
+        if msg == numbers.CHANNEL_WINDOW_ADJUST:
+            # Our KEXINIT may be behind an upload on a slow link.
+            progress = now - self._started_at < _SLOW_LINK_PATIENCE * self._transport.clear_to_send_timeout
+        elif msg in (numbers.CHANNEL_DATA, numbers.CHANNEL_EXTENDED_DATA):
+            # The window bounds this, as it does not grow during an exchange.
+            progress = len(message.asbytes()) > _LONGEST_DATA_FIELDS
+        else:
+            progress = numbers.KEXINIT <= msg < numbers.USERAUTH_REQUEST
+        if progress and handled:
+            self._progress_at = now
 
     def upkeep(self, now: float) -> None:
         """The reader calls this after each message and on each tick."""
@@ -62,7 +78,7 @@ class Exchanges:
         patience = (
             transport.clear_to_send_timeout if transport.initial_kex_done else transport.handshake_timeout
         )
-        if self.running and time.monotonic() - self.progress_at > patience:
+        if self.running and time.monotonic() - self._progress_at > patience:
             kind = PeerFault if transport.initial_kex_done else HandshakeTimeout
             raise kind(f"Key-exchange timed out: the server did not go on within {patience} seconds")
 
@@ -84,7 +100,7 @@ class Exchanges:
         # The reader and a caller may both decide on an exchange.
         with self._starting:
             if not self.running:
-                self.progress_at = time.monotonic()
+                self._started_at = self._progress_at = time.monotonic()
                 self.running = True
                 self._started += 1
                 proceed()

@@ -67,7 +67,7 @@ def _write(proceed: Proceed, file: Any, data: Any) -> Any:
 
 def _close(proceed: Proceed, file: Any, async_: bool = False) -> None:
     try:
-        if not async_ and not file.closed and file.pipelined and _is_hardened_sftp(file):
+        if not async_ and not file.closed and _is_hardened_sftp(file):
             file.flush()
             if "_rvtee_writes" in vars(file):
                 file._rvtee_writes.settle()

@@ -7,6 +7,7 @@ from paramiko.common import DEBUG, INFO
 from paramiko.ssh_exception import IncompatiblePeer, ProxyCommandFailure, SSHException
 
 from rvtee.weaving.errors import PeerFault
+from rvtee.weaving.loom import substitute
 from rvtee.weaving.messages import excerpt
 
 if TYPE_CHECKING:
@@ -82,4 +83,4 @@ def attach(connection: "Connection") -> None:
         transport._log(INFO, "Connected (version %s, client %s)", fields[1], excerpt(fields[2])[1:-1])
 
     packetizer.readline = readline
-    transport._check_banner = check_banner
+    substitute(transport, "_check_banner", check_banner)

@@ -1,13 +1,10 @@
 """The one way out of a hardened connection. Messages leave in the order in which they were queued.
 
 Queueing never blocks, and the reader never waits for a key exchange, as only it can finish one. Whichever
-thread holds the lock writes for all, in batches.
+thread holds the lock seals for all, in batches, and that never waits for the socket.
 """
 
 import contextlib
-import fcntl
-import socket
-import sys
 import threading
 import time
 from collections import deque
@@ -19,7 +16,10 @@ from paramiko import Message, SSHException
 from rvtee.properties import messages as numbers
 from rvtee.weaving.errors import ConnectionLost, PeerFault
 from rvtee.weaving.failures import HOUSEKEEPING, raise_failure
+from rvtee.weaving.harden.interrupts import uninterrupted
 from rvtee.weaving.harden.ledger import Ledger
+from rvtee.weaving.harden.wire import Wire
+from rvtee.weaving.loom import substitute
 
 if TYPE_CHECKING:
     from rvtee.weaving.connection import Connection
@@ -28,7 +28,6 @@ BATCH_BYTES = 1 << 18
 _MOST_HELD_REPLIES = 1 << 16
 _CLOSING_SECONDS = 2.0
 _POLL_SECONDS = 0.1
-_SIOCOUTQNSD = 0x894B  # Linux: bytes that a TCP socket has yet to send
 _PART_OF_EXCHANGE = frozenset([numbers.UNIMPLEMENTED, *range(numbers.NEWKEYS, numbers.USERAUTH_REQUEST)])
 
 
@@ -40,106 +39,119 @@ class Outbox:
         self._connection = connection
         self._ledger = ledger
         self._transport = transport = connection.transport
+        self._wire = Wire(connection)
         self._lock = threading.Lock()
-        self._writer_thread: int | None = None
-        self._reader_waits = False
+        self._sealer_thread: int | None = None
         self._kexinit: bytes | None = None
         self._holding = True
         self._released = threading.Event()
-        self._waiters: set[int] = set()
         self._shut = False
         self._lost = False  # whether a queued message will never be written
         self._send_message = transport._send_message
         transport._send_message = self._send
-        transport._send_user_message = self._send_for_user
-        if connection.device_packetizer is not None:
-            connection.device_packetizer.on_stall = self._stalled
+        transport.packetizer.write_all = self._write_all
+        substitute(transport, "_send_user_message", self._send_for_user)
 
-    def is_writer(self) -> bool:
-        return self._writer_thread == threading.get_ident()
+    def is_sealing(self) -> bool:
+        return self._sealer_thread == threading.get_ident()
 
     def flush(self) -> None:
         """Returns once all that this thread queued is written. The reader and finalizers only nudge."""
-        me = threading.get_ident()
-        if me in (self.reader_thread, self._writer_thread, self._connection.recorder.busy_thread):
+        if not self._may_wait():
             self.nudge()
             return
         while True:
             with self._lock:
-                self._drain()
-                written = not self.queue
+                self._seal()
+                sealed = not self.queue
+            self._wire.flush()
             # An end that came after the write is for the next call to report: the answer may be here already.
-            if self._lost:
+            if self._lost or self._wire.broken:
                 raise self._connection.error() or ConnectionLost("Socket is closed")
-            if written:
+            if sealed:
                 self.nudge()
                 return
-            if self._holding:
-                self._await_release(me)
+            self._await_release()
 
     def nudge(self) -> None:
-        """Writes what may go now, unless another thread is at it: that one looks again when it is done."""
-        while self._kexinit is not None or (self.queue and not self._holding):
-            # A finalizer may interrupt this very thread in the middle of an event.
-            if self._connection.recorder.busy_thread == threading.get_ident() or not self._lock.acquire(
-                False
-            ):
-                return
+        """Sends what may go now, unless another thread is at it: that one looks again when it is done."""
+        # A finalizer may interrupt this very thread in the middle of an event.
+        while (
+            (self._kexinit is not None or (self.queue and not self._holding))
+            and self._connection.recorder.busy_thread != threading.get_ident()
+            and self._lock.acquire(False)
+        ):
             try:
-                self._drain()
+                self._seal()
             finally:
                 self._lock.release()
+        self._wire.nudge()
 
     def send_at_once(self, payload: bytes | None = None) -> None:
         """For the reader, and for what may cross a key exchange. A waiting KEXINIT goes first."""
-        self._reader_waits = True
+        self._refuse_flood()
         with self._lock:
-            self._reader_waits = False
-            self._drain(payload)
+            self._seal(payload)
         self.nudge()
 
     def release(self) -> None:
         """An exchange has ended."""
         self._holding = False
         self._released.set()
-        # A backlog of data is better written by its owners, while the reader reads.
-        if not self._waiters:
-            self.nudge()
+        self.nudge()
 
     def disconnect(self, payload: bytes | None = None) -> None:
-        """Sends the last message if that can be done promptly. Nothing is sent afterwards."""
+        """Sends the last message if that can be done promptly. Nothing is sealed afterwards."""
         if payload is None:
             self._shut = True
-        # Taking the lock also lets a write that is under way finish.
-        if self._lock.acquire(timeout=_POLL_SECONDS):
+        # Taking the lock also lets a batch that is being sealed finish.
+        if self._lock.acquire(timeout=_CLOSING_SECONDS):
             try:
                 self._discard()
-                self._drain(payload)
+                self._seal(payload)
                 self._shut = True
             finally:
                 self._lock.release()
         self._shut = True
         self._released.set()
+        self._await(lambda: not self._wire.backlog, _POLL_SECONDS)
 
     def finish(self) -> None:
         """Gives what was sent a moment to reach the server, as closing may make the kernel discard it."""
-        if threading.get_ident() in (self.reader_thread, self._writer_thread):
-            return
-        deadline = time.monotonic() + _CLOSING_SECONDS
-        with contextlib.suppress(SSHException, OSError, ValueError):
-            while self._transport.active and not self._shut and time.monotonic() < deadline:
-                self.nudge()
-                # After a failure the reader has a DISCONNECT to send, and then it shuts us.
-                pending = self._connection.failure or (self.queue and self._transport.initial_kex_done)
-                if not pending and not self._unsent_bytes():
-                    return
-                time.sleep(0.001)
 
-    def _unsent_bytes(self) -> int:
-        sock = self._transport.sock
-        if not isinstance(sock, socket.socket) or sock.family == socket.AF_UNIX:
-            return 0
-        return int.from_bytes(fcntl.ioctl(sock, _SIOCOUTQNSD, bytes(4)), sys.byteorder)
+        def is_done() -> bool:
+            if not self._transport.active or self._wire.broken:
+                return True
+            # After a failure the reader has a DISCONNECT to send, and then it shuts us.
+            unsealed = self._connection.failure or (self.queue and self._transport.initial_kex_done)
+            return not self._wire.backlog if self._shut else not unsealed and not self._wire.unsent()
+
+        if self._may_wait():
+            with contextlib.suppress(SSHException, OSError, ValueError):
+                self._await(is_done, _CLOSING_SECONDS)
+
+    def _await(self, condition: Callable[[], bool], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        self.nudge()
+        while not condition() and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+    def _may_wait(self) -> bool:
+        return threading.get_ident() not in (
+            self.reader_thread,
+            self._sealer_thread,
+            self._wire.writer_thread,
+            self._connection.recorder.busy_thread,
+        )
+
+    def _write_all(self, data: bytes | memoryview) -> None:
+        self._wire.put(data)
+        # The identification line, and whatever a program hands to the packetizer itself.
+        if not self.is_sealing():
+            if self._may_wait():
+                self._wire.flush()
+            else:
+                self._wire.nudge()
 
     def _send(self, message: Message) -> None:
         payload = message.asbytes()
@@ -151,30 +163,31 @@ class Outbox:
             if payload[0] == numbers.KEXINIT:
                 self._kexinit = payload
             else:
-                self._enqueue(payload)
+                self._refuse_flood()
+                self.queue.append(payload)
             self.nudge()
 
-    def _send_for_user(self, message: Message) -> None:
-        payload = message.asbytes()
+    def _send_for_user(self, data: Message) -> None:
+        payload = data.asbytes()
         if not self._transport.active:
             raise_failure(self._connection)
             return
         if payload[0] < numbers.USERAUTH_REQUEST and payload[0] != numbers.IGNORE:
-            self._send(message)
+            self._send(data)
             return
-        self._enqueue(payload)
+        self._refuse_flood()
+        self.queue.append(payload)
         if payload[0] in HOUSEKEEPING:
             self.nudge()
         else:
             self.flush()
 
-    def _enqueue(self, payload: bytes) -> None:
-        if len(self.queue) > _MOST_HELD_REPLIES and threading.get_ident() == self.reader_thread:
+    def _refuse_flood(self) -> None:
+        waiting = len(self.queue) + len(self._wire.backlog)
+        if waiting > _MOST_HELD_REPLIES and threading.get_ident() == self.reader_thread:
             raise PeerFault("The server keeps sending requests, and takes no replies")
-        self.queue.append(payload)
 
-    def _await_release(self, me: int) -> None:
-        self._waiters.add(me)
+    def _await_release(self) -> None:
         try:
             while self._holding and not self._shut and not self._released.wait(_POLL_SECONDS):
                 if not self._transport.active:
@@ -183,50 +196,43 @@ class Outbox:
         except SSHException as error:
             self._connection.fail(error)
             raise
-        finally:
-            self._waiters.discard(me)
 
-    def _stalled(self, seconds: float) -> None:
-        # While the reader is free it can tell a slow server from a dead one. Now it cannot.
-        reader_is_stuck = self._reader_waits or self._writer_thread == self.reader_thread
-        patience = _POLL_SECONDS if self._connection.failure else self._transport.clear_to_send_timeout
-        if reader_is_stuck and seconds > patience:
-            self._connection.fail(
-                PeerFault(f"Timed out: the server has taken no data for {patience} seconds")
-            )
+    def _seal(self, urgent: bytes | None = None) -> None:
+        if threading.get_ident() == threading.main_thread().ident:
+            uninterrupted(self._drain, urgent)
+        else:
+            self._drain(urgent)
 
-    def _drain(self, urgent: bytes | None = None) -> None:
-        self._writer_thread = threading.get_ident()
-        queue = self.queue
+    def _drain(self, urgent: bytes | None) -> None:
+        self._sealer_thread = threading.get_ident()
         try:
             while not self._shut:
-                if self._connection.failure is not None:
+                if self._connection.failure is not None or self._wire.broken:
                     self._discard()
                 if self._kexinit is not None:
                     self._released.clear()
                     self._holding = True
                     kexinit, self._kexinit = self._kexinit, None
-                    self._write([kexinit])
+                    self._hand_to_packetizer([kexinit])
                 elif urgent is not None:
-                    self._write([urgent])
+                    self._hand_to_packetizer([urgent])
                     return
-                elif queue and not self._holding:
-                    self._write(self._take_batch())
+                elif self.queue and not self._holding:
+                    self._hand_to_packetizer(self._take_batch())
                 else:
                     return
         except EOFError:
-            # The reader may still have good data to deliver, and it will find the end by itself.
             self._shut = self._lost = True
         except SSHException as error:
             self._shut = self._lost = True
             self._connection.fail(error)
         except BaseException:
-            # Such as KeyboardInterrupt. Part of a packet may be on the wire, so nothing can follow it.
+            # A packet may have its sequence number and never be written, so nothing can follow it.
             self._shut = self._lost = True
             self._connection.fail(SSHException("A write to the connection was interrupted"))
             raise
         finally:
-            self._writer_thread = None
+            self._sealer_thread = None
             if self._shut:
                 self._discard()
 
@@ -248,7 +254,7 @@ class Outbox:
                 size += len(payload)
         return batch
 
-    def _write(self, batch: list[bytes]) -> None:
+    def _hand_to_packetizer(self, batch: list[bytes]) -> None:
         packetizer = self._connection.device_packetizer
         if packetizer is not None and (len(batch) > 1 or (batch and batch[0][0] == numbers.CHANNEL_DATA)):
             packetizer.send_payloads(batch)

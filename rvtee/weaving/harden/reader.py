@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _PROTOCOL_ERROR, _KEY_EXCHANGE_FAILED = 2, 3
 # Their handlers run the program's code: its key, its prompt handler, its forwarding handler.
 _CALLING_BACK = (numbers.SERVICE_ACCEPT, 60, numbers.CHANNEL_OPEN)
-_NO_PROGRESS = (numbers.IGNORE, numbers.DEBUG, numbers.UNIMPLEMENTED)
+_OUR_OWN = (PeerFault, PropertyViolation, DeviceError, ProxyCommandFailure)
 
 
 def _message(msg: int) -> Message:
@@ -48,6 +48,7 @@ class Reader:
         self._exchanges = exchanges
         self._requests = requests
         self._greeted = False
+        self._understood = True
         self._transport.packetizer._check_keepalive = self._tick
 
     def run(self) -> None:
@@ -77,14 +78,15 @@ class Reader:
         except NeedRekeyException:
             self._tick()
             return
+        self._understood = message.__class__ is not PassedOver
         if message.__class__ is ChannelData:
             if (channel := transport._channels.get(message.channel)) is not None:
                 channel._feed(message.data)
         else:
             self._handle(msg, message)
         now = self._requests.heard_at = time.monotonic()
-        if msg not in _NO_PROGRESS:
-            self._exchanges.progress_at = now
+        if self._exchanges.running:
+            self._exchanges.heard(msg, message, self._understood, now)
         self._exchanges.upkeep(now)
         if self._outbox.queue:
             self._outbox.nudge()
@@ -98,9 +100,10 @@ class Reader:
     def _handle(self, msg: int, message: Any) -> None:
         try:
             self._dispatch(msg, message)
-        except (SSHException, EOFError):
-            raise
         except Exception as error:
+            ours = _OUR_OWN if msg in _CALLING_BACK else (SSHException, EOFError)
+            if isinstance(error, ours) or self._connection.failure or self._connection.closed_by_program:
+                raise
             # Only the type is named, as a callback's own words might hold a password.
             problem = f"{type(error).__name__} while handling {numbers.name_of(msg)}"
             if msg in _CALLING_BACK:
@@ -144,6 +147,7 @@ class Reader:
             self._answer_unimplemented(msg, message)
 
     def _answer_unimplemented(self, msg: int, message: Any) -> None:
+        self._understood = False
         self._transport._log(WARNING, "Oops, unhandled type %d (%r)", msg, numbers.name_of(msg))
         self._transport._send_message(_message(numbers.UNIMPLEMENTED).add_int(message.seqno))
 

@@ -1,5 +1,6 @@
 """Global requests: replies matched in order (RFC 4254 section 4), keepalives, and remote forwards."""
 
+import contextlib
 import threading
 import time
 from collections import Counter, deque
@@ -8,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from paramiko import Message
 from paramiko.common import DEBUG, cMSG_GLOBAL_REQUEST
 
-from rvtee.weaving.errors import PeerFault
+from rvtee.weaving.errors import ConnectionClosed, ConnectionLost, PeerFault
 from rvtee.weaving.failures import raise_failure
 from rvtee.weaving.harden.outbox import Outbox
+from rvtee.weaving.loom import substitute
 
 if TYPE_CHECKING:
     from rvtee.weaving.connection import Connection
@@ -40,8 +42,8 @@ class Requests:
         self._order = threading.RLock()
         self._probed_at = 0.0
         self._unanswered = 0
-        transport.global_request = self._request
-        transport.cancel_port_forward = self._cancel_port_forward
+        substitute(transport, "global_request", self._request)
+        substitute(transport, "cancel_port_forward", self._cancel_port_forward)
 
     def answer(self, reply: Message | None) -> None:
         """`None` is a refusal. An answer to nothing is ignored, as in OpenSSH."""
@@ -71,6 +73,12 @@ class Requests:
             packetizer._Packetizer__keepalive_callback()
 
     def _request(self, kind: str, data: Any = None, wait: bool = True) -> Message | None:
+        # Programs probe with this, and take `None` for a connection that has gone.
+        with contextlib.suppress(ConnectionLost, ConnectionClosed):
+            return self._ask(kind, data, wait)
+        return None
+
+    def _ask(self, kind: str, data: Any, wait: bool) -> Message | None:
         transport = self._transport
         is_probe = kind == _KEEPALIVE and not wait and threading.get_ident() == self._outbox.reader_thread
         message = Message().add_byte(cMSG_GLOBAL_REQUEST).add_string(kind).add_boolean(wait or is_probe)
@@ -102,7 +110,8 @@ class Requests:
     def _granted(self, kind: str, data: Any, reply: Message) -> None:
         if kind == "tcpip-forward":
             with self._order:
-                self.forwarded_ports[data[1] or Message(reply.get_remainder()).get_int()] += 1
+                # Some servers go on calling a port that they chose 0.
+                self.forwarded_ports.update({data[1], data[1] or Message(reply.get_remainder()).get_int()})
 
     def _cancel_port_forward(self, address: str, port: int) -> None:
         # Paramiko would drop the handler that the other forwards still need.
