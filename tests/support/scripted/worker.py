@@ -26,7 +26,7 @@ def run_command(client, job, output):
     if job["rekey_bytes"]:
         paramiko.Packetizer.REKEY_BYTES = job["rekey_bytes"]
     # Paramiko 4 asks for groups from 1,024 bits up. The catalogue is written for what 5 and OpenSSH ask.
-    paramiko.kex_gex.KexGex.min_bits = 2048
+    paramiko.kex_gex.KexGexSHA256.min_bits = 2048
     timeouts = {"banner_timeout": 1, "auth_timeout": 1} if job["impatient"] else {}
 
     def make_transport(*args, **kwargs):
