@@ -34,7 +34,7 @@ def _user_id(user: str) -> int:
 @click.option(
     "--state-dir",
     type=click.Path(file_okay=False, resolve_path=True),
-    help="The folder for the service's identity keys. Without it, the service keeps none.",
+    help="The folder for the service's identity keys and seal key. Without it, the service keeps none.",
 )
 @click.option("--attest", is_flag=True, help="Also serve `rvtee attest`, on PATH.attest. Needs --state-dir.")
 def serve(path: str, users: tuple[str, ...], state_dir: str | None, attest: bool) -> None:

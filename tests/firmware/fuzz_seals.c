@@ -7,6 +7,18 @@
 
 static void nothing(void) {}
 
+static void no_work(struct job *job) {
+    (void)job;
+}
+
+/* The fuzzer leaves by exit(), which takes libcrypto apart, so no job may outlast its input. */
+static void await_worker(void) {
+    struct job last = {.run = no_work, .destroy = no_work};
+    worker_submit(&last);
+    while (!worker_has_done(&last))
+        sched_yield();
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const struct extension *const extensions[] = {&seal_commands, NULL};
     if (!device.extensions)
@@ -40,5 +52,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
             lines_sealed = lines;
         }
     }
+    await_worker();
     return 0;
 }
