@@ -16,8 +16,9 @@ START = bytes(32)
 CHAIN_FIELD = b',"chain":"'
 SEAL_FIELD = b',"seal":'
 MARK_SIZE = 8
+CHAIN_BYTES = len(CHAIN_FIELD) + 2 * MARK_SIZE + 1
 MOST_ADDED = 512
-"""A bound on the bytes that a line gains."""
+"""A bound on the bytes that a line gains with a seal."""
 
 _SEAL = struct.Struct(">16sIQ16sQIIQQQ32s32s")
 _PRUNING = struct.Struct(">16sIQ32s")
@@ -110,32 +111,31 @@ def pruning_record(signer: Signer, pruned: list[Seal]) -> bytes | None:
 
 
 class Chainer:
-    """Chains the lines of one trace into a buffer, and has some of them sealed."""
+    """Chains the lines of one trace into a buffer, and has some of them sealed.
+
+    Lines wait until the buffer is to be written: hashed in one go, with warm caches, each costs far less.
+    """
 
     def __init__(self, signer: Signer, buffer: bytearray) -> None:
-        self.unsealed = False
+        self.waiting: deque[tuple[bytes, Reason | None]] = deque()
         self._signer = signer
         self._buffer = buffer
         self._head = START
         self._lines = 0
-        self._waiting: deque[tuple[bytes, Reason | None]] = deque()
         self._busy = False
 
-    def add(self, line: bytes, reason: Reason | None) -> None:
-        self._waiting.append((line, reason))
+    def drain(self) -> None:
         # A finalizer or a signal handler may add a line in the middle of another, and that one has to wait.
         if self._busy:
             return
         try:
             self._busy = True
-            while self._waiting:
-                self._link(*self._waiting.popleft())
+            while self.waiting:
+                line, reason = self.waiting.popleft()
+                head, lines, seal = advance(self._head, line), self._lines + 1, None
+                if reason and (signed := self._signer.sign(REASONS.index(reason) + 1, lines, head)):
+                    seal = Seal.from_statement(*signed)
+                self._buffer += dress(line, head, seal) + b"\n"
+                self._head, self._lines = head, lines
         finally:
             self._busy = False
-
-    def _link(self, line: bytes, reason: Reason | None) -> None:
-        head, lines, seal = advance(self._head, line), self._lines + 1, None
-        if reason and (signed := self._signer.sign(REASONS.index(reason) + 1, lines, head)):
-            seal = Seal.from_statement(*signed)
-        self._buffer += dress(line, head, seal) + b"\n"
-        self._head, self._lines, self.unsealed = head, lines, reason is None

@@ -13,10 +13,11 @@ from rvtee.monitors.engine import Monitor
 from rvtee.monitors.fact import Fact
 from rvtee.monitors.folder import Limits, charge, create
 from rvtee.monitors.lines import FORMAT, LAST_EVENT, LONGEST_LINE, VERSION, LineReader, Truncated
-from rvtee.monitors.seals import MOST_ADDED, Chainer, Reason, Signer
+from rvtee.monitors.seals import CHAIN_BYTES, MOST_ADDED, Chainer, Reason, Signer
 from rvtee.monitors.verdict import Verdict
 
 BUFFER_BYTES = 64 << 10
+BUFFER_LINES = 256
 SEAL_SECONDS = 1.0
 DEFAULT_LIMITS = Limits()
 _encode = msgspec.json.Encoder().encode
@@ -58,6 +59,7 @@ class TraceWriter:
         self._buffer = bytearray() if signer else bytearray(line + b"\n")
         self._chainer = Chainer(signer, self._buffer) if signer else None
         self._seal_at = 0.0
+        self._unsealed = False
         self._longest = LONGEST_LINE - MOST_ADDED if signer else LONGEST_LINE
         self._credit = 0
         self._recording = True
@@ -65,7 +67,8 @@ class TraceWriter:
         try:
             if signer and self._chainer:
                 signer.begin()  # Only now that the file is there: a number without a trace is a gap.
-                self._chainer.add(line, "open")
+                self._chainer.waiting.append((line, "open"))
+                self._chainer.drain()
             self._room = limits.trace_bytes - len(self._buffer)
             self.flush()
         except BaseException:
@@ -90,17 +93,21 @@ class TraceWriter:
             mark = Truncated(self._limits.trace_bytes if full else LONGEST_LINE)
             line = _encode(_Line(mark.what, id, timestamp, mark.when, mark))
             self._recording = buffered = False
-        buffer = self._buffer
-        before = len(buffer)
+        self._room -= len(line) + 1
         if self._chainer is None:
+            buffer = self._buffer
             buffer += line
             buffer += b"\n"
+            due = len(buffer) > BUFFER_BYTES
         else:
-            reason = self._reason_to_seal(timestamp, fact, violation)
-            self._chainer.add(line, reason)
-            buffered = buffered and reason is None
-        self._room -= len(buffer) - before
-        if not buffered or len(buffer) > BUFFER_BYTES:
+            routine = buffered and not violation and timestamp < self._seal_at and fact.what != LAST_EVENT
+            reason = None if routine else self._reason_to_seal(timestamp, fact, violation)
+            waiting = self._chainer.waiting
+            waiting.append((line, reason))
+            self._unsealed = reason is None
+            self._room -= MOST_ADDED if reason else CHAIN_BYTES
+            due = reason is not None or len(waiting) > BUFFER_LINES
+        if due or not buffered:
             self.flush()
 
     def _reason_to_seal(self, timestamp: float, fact: Fact, violation: bool) -> Reason | None:
@@ -117,9 +124,11 @@ class TraceWriter:
 
     def awaits_seal(self, now: float) -> bool:
         """Whether lines have waited their time for a seal, which only a further event can carry."""
-        return self._chainer is not None and self._chainer.unsealed and now >= self._seal_at
+        return self._unsealed and now >= self._seal_at
 
     def flush(self) -> None:
+        if self._chainer is not None:
+            self._chainer.drain()
         buffer = self._buffer
         if len(buffer) > self._credit:
             marks = -((self._credit - len(buffer)) // self._limits.share)
@@ -139,7 +148,7 @@ class TraceWriter:
     def abandon(self) -> None:
         """Let go without writing, as a forked child must. The parent keeps its lock."""
         descriptor, self._descriptor = self._descriptor, -1
-        self._buffer = bytearray()
+        self._buffer, self._chainer = bytearray(), None
         self._recording = False
         if descriptor >= 0:
             os.close(descriptor)

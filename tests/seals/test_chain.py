@@ -25,6 +25,11 @@ def opened(device, state, traces="/traces"):
         return Seal.from_statement(*chain.sign(OPEN, 1, START))
 
 
+def add(chainer, line, reason):
+    chainer.waiting.append((line, reason))
+    chainer.drain()
+
+
 def refusal(call, *arguments):
     with pytest.raises(Refused) as raised:
         call(*arguments)
@@ -47,9 +52,9 @@ def test_a_chain_only_moves_forward(device, home):
 def test_the_host_cannot_have_a_rewritten_past_sealed(device, state, key, home):
     chain, text = device.chain(state, "/traces"), bytearray()
     chainer = Chainer(chain, text)
-    chainer.add(b'{"line":1}', "open")
+    add(chainer, b'{"line":1}', "open")
     first = bytes(text)
-    chainer.add(b'{"line":"a violation"}', "violation")
+    add(chainer, b'{"line":"a violation"}', "violation")
     second = advance(advance(START, b'{"line":1}'), b'{"line":"all is well"}')
     third = advance(second, b'{"line":3}')
     signed = Seal.from_statement(*chain.sign(CLOSE, 3, third))
@@ -67,11 +72,11 @@ def test_a_line_added_in_the_middle_of_another_waits_its_turn(device, state, key
     class Interrupted:
         def sign(self, reason, *rest):
             if reason == OPEN:
-                chainer.add(b'{"line":2}', "close")
+                add(chainer, b'{"line":2}', "close")
             return chain.sign(reason, *rest)
 
     chainer = Chainer(Interrupted(), text)
-    chainer.add(b'{"line":1}', "open")
+    add(chainer, b'{"line":1}', "open")
     (home / "trace.jsonl").write_bytes(text)
     verify(key, home / "trace.jsonl", status=0)
 
