@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -147,9 +148,24 @@ class SharedMemory final : public Carrier {
         return memory;
     }
 
+    // The caller sleeps through the trip, so its processor is free, and the data is in that one's cache.
+    // On another processor a large batch costs the device several times as much.
+    void lend_processor() noexcept {
+        const int processor = sched_getcpu();
+        if (processor == processor_ || processor < 0 || processor >= CPU_SETSIZE || !connected())
+            return;
+        cpu_set_t only;
+        CPU_ZERO(&only);
+        CPU_SET(processor, &only);
+        sched_setaffinity(pid_, sizeof only, &only);
+        processor_ = processor;
+    }
+
     // A blocking recv would also wake, for nothing, when the device takes our message; poll does not.
     long ring(std::uint32_t size) noexcept {
         const int socket = socket_.get();
+        if (is_child_)
+            lend_processor();
         if (send(socket, &size, sizeof size, MSG_DONTWAIT | MSG_NOSIGNAL) != sizeof size)
             return SECUBE_DEAD;
         hung_ = !wait_for(socket, POLLIN, timeout_);
@@ -166,6 +182,7 @@ class SharedMemory final : public Carrier {
     const std::chrono::milliseconds timeout_;
     std::chrono::milliseconds patience_{};
     pid_t pid_ = 0;
+    int processor_ = -1;
     bool is_child_ = false, hung_ = false;
     char *shared_ = nullptr;
     std::size_t request_capacity_ = 0, response_capacity_ = 0;

@@ -15,6 +15,7 @@ from paramiko.util import format_binary
 import pysecube
 from pysecube import Fault, Frames
 from rvtee.weaving.delegate.discard import discard_then_close
+from rvtee.weaving.delegate.inflow import Inflow
 from rvtee.weaving.errors import (
     BadPacket,
     ConnectionClosed,
@@ -34,9 +35,6 @@ if TYPE_CHECKING:
 else:
     _Packetizer = Packetizer
 
-# Reads grow while the socket keeps filling them, so that an idle connection waits on a small buffer.
-_SMALLEST_READ = 1 << 14
-_LARGEST_READ = 1 << 18
 _AEAD_TAG = 16
 _LARGEST_INFLATED = 256 << 10
 _FAULTS = {
@@ -96,12 +94,10 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
         self._connection = connection
         self._opened: pysecube.Opened | None = None
         self._next = 0
-        self._unopened: bytes | memoryview = b""
+        self._inflow = Inflow(self._Packetizer__socket)
         self._need = 1
         self._length_is_secret = False
-        # Other kinds of socket, ProxyCommand among them, wait until they have all that was asked for.
-        self._reads_ahead = isinstance(self._Packetizer__socket, socket.socket | Channel)
-        self._read_size = _SMALLEST_READ
+        self._takes_views = isinstance(self._Packetizer__socket, socket.socket | Channel)
 
     def release(self) -> None:
         self.slot.close()
@@ -129,7 +125,7 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
                     self._dump("Write", "OUT: ", payload)
             if self.on_sealed is not None:
                 self.on_sealed(payloads, frames)
-            self.write_all(wire if self._reads_ahead else bytes(wire))
+            self.write_all(wire if self._takes_views else bytes(wire))
             self._Packetizer__sent_bytes += len(wire)
             self._Packetizer__sent_packets += len(payloads)
             if self._Packetizer__sent_bytes >= self.REKEY_BYTES or (
@@ -225,19 +221,19 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
         while fault is None:
             self._fill()
             try:
-                opened = self.slot.open(self._unopened)
+                opened = self.slot.open(self._inflow.pending)
             except (pysecube.DeviceFailure, pysecube.Refused) as error:
                 raise _translate(self._connection, error) from None
             consumed, fault = opened.consumed, opened.fault
             self._need = opened.need
-            self._unopened = memoryview(self._unopened)[consumed:] if consumed < len(self._unopened) else b""
+            self._inflow.pending = self._inflow.pending[consumed:]
             if opened.payloads:
                 self._count_received(consumed, len(opened.payloads))
                 self._opened, self._next = opened, 0
                 return opened
         if self._length_is_secret and fault in (Fault.LENGTH, Fault.ALIGNMENT, Fault.MAC):
             self.discarding = True
-            discard_then_close(self._Packetizer__socket, len(self._unopened))
+            discard_then_close(self._Packetizer__socket, len(self._inflow.pending))
         raise self._refuse(_FAULTS[fault].format(limit=self.device.info.max_packet))
 
     def _count_received(self, size: int, packets: int) -> None:
@@ -251,34 +247,31 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
     def _fill(self) -> None:
         """Reads until the device has enough to go on."""
         if self._Packetizer__remainder:
-            self._unopened = self._Packetizer__remainder
+            self._inflow.pending = memoryview(self._Packetizer__remainder)
             self._Packetizer__remainder = b""
-        while (missing := self._need - len(self._unopened)) > 0:
+        while len(self._inflow.pending) < self._need:
             if self.handshake_timed_out():
                 raise EOFError
-            between_packets = not self._unopened
+            between_packets = not self._inflow.pending
             try:
-                chunk = self._Packetizer__socket.recv(self._read_size if self._reads_ahead else missing)
+                goes_on = self._inflow.read(self._need)
             except OSError as error:
                 if self.closed:
                     raise EOFError from None
                 if not is_timeout(error):
                     raise
-                self._read_size = _SMALLEST_READ
+                self._inflow.rest()
                 self._check_keepalive()
                 if between_packets and self.need_rekey():
                     raise NeedRekeyException from None
                 continue
-            if not chunk:
+            if not goes_on:
                 if between_packets or self.closed:
                     raise EOFError
                 kind = ConnectionLost if self._connection.transport.authenticated else ConnectionClosed
                 # An answer now would tell that the length was a valid one.
                 self.discarding = self._length_is_secret
                 raise self._refuse("The connection was cut in the middle of a packet", kind)
-            if len(chunk) == self._read_size:
-                self._read_size = min(4 * self._read_size, _LARGEST_READ)
-            self._unopened = b"".join((self._unopened, chunk)) if self._unopened else chunk
 
     def _refuse(self, reason: str, kind: type[SSHException] = BadPacket) -> SSHException:
         error = kind(reason)
