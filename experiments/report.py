@@ -135,6 +135,27 @@ def targets(results):
     if tenfold := results.get("tenfold"):
         yield "Ten times the bytes: time", tenfold["time"], None, 11
         yield "Ten times the bytes: memory", tenfold["memory"], None, 1.05
+    yield from _targets_beyond_transfers(results)
+
+
+def _targets_beyond_transfers(results):
+    for workload, row in results.get("checker", {}).items():
+        yield f"Checker, {workload}: thousand events a second", row["rate"] / 1000, 350, None
+        yield f"Checker, {workload}: time ÷ `json.loads`'s", row["ratio"], None, 1
+    if peaks := results.get("checker_memory"):
+        yield "Checker: most MB, up to 10 million events in either format", max(peaks), None, 100
+    for work, slowdown in results.get("seal_cost", {}).items():
+        if work in BULK:
+            yield f"Seals, % of the rate: {BULK[work]}", 100 * (1 - 1 / slowdown), None, 5
+    if rows := results.get("signing"):
+        yield "Signature, worst size: ms added", 1000 * max(row["added"] for row in rows), None, 0.2
+    if rows := results.get("attestation"):
+        yield (
+            "Attestation, worst case: time ÷ an HMAC's",
+            max(r["seconds"] / r["hmac"] for r in rows),
+            None,
+            1.5,
+        )
 
 
 def targets_table(results):
@@ -173,7 +194,19 @@ def other_tables(results):
         [BULK.get(work, "connect and close"), f"{ratio:.2f}"]
         for work, ratio in results.get("seal_cost", {}).items()
     ]
+    if seconds := results.get("live_event"):
+        rest.append(["Judge and record a thousand events, live", ms(1000 * seconds)])
+    signing = [
+        [size_name(row["size"]), *(ms(row[key]) for key in ("plain", "device", "added"))]
+        for row in results.get("signing", [])
+    ]
+    attestation = [
+        [row["label"], size_name(row["size"]), ms(row["seconds"]), ms(row["hmac"])]
+        for row in results.get("attestation", [])
+    ]
     return [
+        table("ECDSA P-256 signatures, ms", ["Message", "OpenSSL", "Device", "Added"], signing),
+        table("Attestation, ms", ["Measured", "Bytes in all", "Report", "Plain HMAC"], attestation),
         table("Time with seals, against without", ["Work", "Ratio"], seals),
         table("The leak monitor, MB/s", ["Work", "Off", "On"], leaks),
         table("One trip to the device, µs", ["Packets sealed", "Link", "Computation"], trips),

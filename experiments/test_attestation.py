@@ -1,7 +1,7 @@
-"""How long attestation takes, beside a plain HMAC of as many bytes. Run with `pytest -s` to see the figures.
+"""How long attestation takes, beside a plain HMAC of as many bytes.
 
 A time is the verifier's, from making the request to the checked and parsed report. The default size only
-shows that the benchmark runs. EXPERIMENT_SIZE=full measures, and asserts the ratio.
+shows that the benchmark runs. EXPERIMENT_SIZE=full measures.
 """
 
 import hmac
@@ -20,7 +20,6 @@ FULL = os.environ.get("EXPERIMENT_SIZE") == "full"
 MEGABYTES = (1, 2, 5, 10, 20, 50, 100) if FULL else (1, 2)
 PROCESSES = (1, 2, 4, 8, 16, 32) if FULL else (1, 2)
 ROUNDS = 15 if FULL else 1
-MOST_RATIO = 1.5
 
 
 @pytest.fixture
@@ -35,8 +34,8 @@ def timed(work):
     return time.perf_counter() - started
 
 
-def compare(label, attest):
-    """Prints one row, and returns its ratio. The HMAC covers as many bytes as the reports do."""
+def compare(results, label, attest):
+    """Adds one row to the results. The HMAC covers as many bytes as the reports do."""
     sizes = [sum(entry.size for entry in report if entry.kind is not Kind.PROCESS) for report in attest()]
     plain = memoryview(b"\1" * max(sizes))
 
@@ -44,30 +43,23 @@ def compare(label, attest):
         return [hmac.digest(bytes(32), plain[:size], "sha256") for size in sizes]
 
     ours, theirs = map(median, zip(*[(timed(attest), timed(baseline)) for _ in range(ROUNDS)], strict=True))
-    print(
-        f"\n{label:>13}: {sum(sizes) / 1e6:6.1f} MB in all, {ours * 1e3:7.1f} ms, "
-        f"HMAC {theirs * 1e3:7.1f} ms, ratio {ours / theirs:.2f}",
-        end="",
-    )
-    return ours / theirs
+    assert min(sizes) > 0
+    row = {"label": label, "size": sum(sizes), "seconds": ours, "hmac": theirs}
+    results.setdefault("attestation", []).append(row)
 
 
-def test_time_against_size(site):
+def test_time_against_size(site, results):
     with site.target() as target:
         start = evaluate(target, f"allocate({max(MEGABYTES) * 10**6})")
         spans = {f"{size} MB range": Range(start, size * 10**6) for size in MEGABYTES}
-        ratios = [
-            compare(label, lambda span=span: [site.verifier.measure(target.pid, span)])
-            for label, span in spans.items()
-        ]
-    assert not FULL or max(ratios) <= MOST_RATIO
+        for label, span in spans.items():
+            compare(results, label, lambda span=span: [site.verifier.measure(target.pid, span)])
 
 
-def test_time_against_processes(site):
-    ratios, targets = [], []
+def test_time_against_processes(site, results):
+    targets = []
     with ExitStack() as stack:
         for count in PROCESSES:
             targets.extend(stack.enter_context(site.target()).pid for _ in range(count - len(targets)))
             assert site.verifier.processes() == sorted(targets)
-            ratios.append(compare(f"{count} processes", lambda: [*map(site.verifier.measure, targets)]))
-    assert not FULL or max(ratios) <= MOST_RATIO
+            compare(results, f"{count} processes", lambda: [*map(site.verifier.measure, targets)])

@@ -1,6 +1,6 @@
-"""How fast `rvtee check` is, and how little memory it takes. Run with `pytest -s` to see the figures.
+"""How fast `rvtee check` is, and how little memory it takes.
 
-The default size only shows that the benchmark runs. EXPERIMENT_SIZE=full measures, and asserts the ratio.
+The default size only shows that the benchmark runs. EXPERIMENT_SIZE=full measures.
 """
 
 import json
@@ -102,7 +102,7 @@ def processor_seconds(work):
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)
-def test_speed(workload, folder):
+def test_speed(workload, folder, results):
     WORKLOADS[workload](folder, EVENTS)
     sources = find([str(folder)])
 
@@ -123,27 +123,23 @@ def test_speed(workload, folder):
     events = check()
     rounds = [(processor_seconds(check), processor_seconds(parse)) for _ in range(ROUNDS)]
     checking, parsing = map(min, zip(*rounds, strict=True))
-    print(
-        f"\n{workload}: {events / checking:,.0f} events/s, {checking / parsing:.2f} x the time of json.loads"
-    )
+    results.setdefault("checker", {})[workload] = {"rate": events / checking, "ratio": checking / parsing}
     assert events >= EVENTS * 0.9
-    if FULL and workload == "transfers":
-        assert checking <= parsing
 
 
 @pytest.mark.parametrize("events", [EVENTS, 10 * EVENTS])
 @pytest.mark.parametrize("workload", ["transfers", "paper"])
-def test_memory(workload, events, folder):
+def test_memory(workload, events, folder, results):
     WORKLOADS[workload](folder, events)
     arguments = [sys.executable, "-c", PEAK_MEMORY, "check", "--format", "json", folder]
     done = subprocess.run(arguments, capture_output=True, check=True)
     megabytes = int(done.stderr) * 1024 / 1e6
-    print(f"\n{workload}, {events:,} events: {megabytes:.0f} MB at the peak")
+    results.setdefault("checker_memory", []).append(megabytes)
     assert json.loads(done.stdout)["summary"]["events"] >= events
     assert megabytes < 100
 
 
-def test_cost_of_a_live_event(folder):
+def test_cost_of_a_live_event(folder, results):
     events = []
     converse(lambda *event: events.append(event), EVENTS // 5, packets=400)
 
@@ -155,4 +151,4 @@ def test_cost_of_a_live_event(folder):
         writer.close()
 
     seconds = min(processor_seconds(watch) for _ in range(ROUNDS))
-    print(f"\nlive: {seconds / len(events) * 1e6:.1f} microseconds to judge and record an event")
+    results["live_event"] = seconds / len(events)

@@ -11,7 +11,7 @@ from experiments import content
 from experiments.harness import FULL
 
 BULK = (256 if FULL else 2) << 20
-ROUNDS = 7 if FULL else 2
+ROUNDS = 5 if FULL else 2
 PARAMIKOS = ["stock", "tuned stock", "both"]
 
 

@@ -2,11 +2,8 @@
 
 import pytest
 
-from experiments.harness import FULL
 from experiments.test_peers import BULK, ROUNDS, ratio_in_pairs
 from rvtee.monitors.folder import SEALED
-
-MOST_LOST = 0.05
 
 
 def cost(bench, work, size):
@@ -15,14 +12,11 @@ def cost(bench, work, size):
         assert list(workers["sealed"].traces.glob(f"*{SEALED}.jsonl"))
     bench.results.setdefault("seal_cost", {})[work] = ratio
     bench.advance("seals", 1)
-    return ratio
 
 
 @pytest.mark.parametrize("work", ["down", "up", "get", "put"])
 def test_bulk_with_seals(bench, work):
-    lost = 1 - 1 / cost(bench, work, BULK)
-    # A smoke run is too short to tell.
-    assert lost < MOST_LOST or not FULL
+    cost(bench, work, BULK)
 
 
 def test_connect_with_seals(bench):

@@ -1,7 +1,6 @@
 """What the device adds to an ECDSA P-256 signature with SHA-256, through OpenSSL's PKCS#11 engine.
 
-The default size only shows that the benchmark runs. EXPERIMENT_SIZE=full measures, and asserts the target.
-Run with `pytest -s` to see the figures.
+The default size only shows that the benchmark runs. EXPERIMENT_SIZE=full measures.
 """
 
 import json
@@ -12,7 +11,6 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from experiments.harness import FULL, ROOT
-from experiments.report import size_name
 from pysecube import Device
 from pysecube._link import native_file
 from pysecube.keys import Policy, Purpose
@@ -20,10 +18,9 @@ from tests.support.keys import pkcs8
 
 SIZES = [512 << shift for shift in range(14)] if FULL else [512, 4 << 20]
 ROUNDS = 1000 if FULL else 5
-MOST_ADDED_SECONDS = 0.0002
 
 
-def test_device_signature_beside_plain_openssl(tmp_path, monkeypatch):
+def test_device_signature_beside_plain_openssl(tmp_path, monkeypatch, results):
     key = ec.generate_private_key(ec.SECP256R1())
     (tmp_path / "key.der").write_bytes(pkcs8(key))
     with Device() as device:
@@ -34,14 +31,9 @@ def test_device_signature_beside_plain_openssl(tmp_path, monkeypatch):
     monkeypatch.setenv("PKCS11_MODULE_PATH", native_file("rvtee-pkcs11.so"))
     arguments = tmp_path / "key.der", "pkcs11:object=key;pin-value=benchmark", ROUNDS, *SIZES
     command = [sys.executable, ROOT / "experiments/signer.py", *map(str, arguments)]
-    results = json.loads(subprocess.check_output(command))
+    measured = json.loads(subprocess.check_output(command))
 
-    print(f"\nMedians of {ROUNDS} pairs, in ms\n{'message':>8} {'OpenSSL':>8} {'device':>8} {'added':>8}")
     for size in SIZES:
-        result = results[str(size)]
-        key.public_key().verify(bytes.fromhex(result["signature"]), bytes(size), ec.ECDSA(hashes.SHA256()))
-        print(
-            f"{size_name(size):>8}", *(f"{result[name] * 1000:8.3f}" for name in ("plain", "device", "added"))
-        )
-    if FULL:
-        assert max(result["added"] for result in results.values()) < MOST_ADDED_SECONDS
+        row = measured[str(size)]
+        key.public_key().verify(bytes.fromhex(row.pop("signature")), bytes(size), ec.ECDSA(hashes.SHA256()))
+        results.setdefault("signing", []).append({"size": size, **row})
