@@ -126,6 +126,7 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
             if self.on_sealed is not None:
                 self.on_sealed(payloads, frames)
             self.write_all(wire if self._takes_views else bytes(wire))
+            self._inflow.note_send(len(wire))
             self._Packetizer__sent_bytes += len(wire)
             self._Packetizer__sent_packets += len(payloads)
             if self._Packetizer__sent_bytes >= self.REKEY_BYTES or (

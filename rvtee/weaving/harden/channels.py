@@ -8,6 +8,7 @@ import struct
 from typing import TYPE_CHECKING, Any
 
 from paramiko import Channel, Message
+from paramiko.common import DEFAULT_WINDOW_SIZE
 
 from rvtee.weaving.errors import ConnectionLost
 from rvtee.weaving.harden.pipe import ChunkPipe
@@ -16,7 +17,8 @@ from rvtee.weaving.loom import Advice, Proceed, connection_of
 if TYPE_CHECKING:
     from rvtee.weaving.harden.outbox import Outbox
 
-_SEND_BYTES = 1 << 18
+# With its headers it fills one batch of the soft device.
+_SEND_BYTES = 15 << 15
 # Servers disagree on whether their packet limit counts the headers, so Paramiko leaves this much room.
 _HEADER_ROOM = 64
 _LENGTH = struct.Struct(">I")
@@ -38,6 +40,19 @@ def _set_remote_channel(proceed: Proceed, channel: Any, number: int, window: int
     if outbox_of(channel) and 0 < largest < channel.out_max_packet_size - _HEADER_ROOM:
         # Paramiko rounds a small limit up to 4096, and then breaks it.
         channel.out_max_packet_size = largest + _HEADER_ROOM
+
+
+def _check_add_window(proceed: Proceed, channel: Any, count: int) -> int:
+    """Once a program has read a whole default window, doubles it, so that adjustments can be few."""
+    granted: int = proceed(channel, count)
+    if granted and channel.in_window_size == DEFAULT_WINDOW_SIZE and outbox_of(channel):
+        with channel.lock:
+            channel._rvtee_read = getattr(channel, "_rvtee_read", 0) + granted
+            if channel._rvtee_read >= channel.in_window_size == DEFAULT_WINDOW_SIZE:
+                channel.in_window_size *= 2
+                channel.in_window_threshold = channel.in_window_size // 4
+                granted += DEFAULT_WINDOW_SIZE
+    return granted
 
 
 def _send(proceed: Proceed, channel: Any, data: Any, header: Message) -> Any:
@@ -119,6 +134,7 @@ def _then_nudge(proceed: Proceed, channel: Any, *args: Any, **kwargs: Any) -> No
 ADVICE = [
     Advice(Channel, "_set_transport", _set_transport),
     Advice(Channel, "_set_remote_channel", _set_remote_channel),
+    Advice(Channel, "_check_add_window", _check_add_window),
     Advice(Channel, "_send", _send),
     Advice(Channel, "sendall", _sendall("send")),
     Advice(Channel, "sendall_stderr", _sendall("send_stderr")),

@@ -8,7 +8,7 @@ from paramiko import BufferedFile, ChannelFile, SFTPClient, SFTPError, SFTPFile
 from paramiko.sftp import CMD_VERSION, BaseSFTP
 
 from rvtee.weaving.harden.channels import outbox_of
-from rvtee.weaving.harden.sftp_pipelines import LARGE_REQUEST, LIMITS, STOCK_REQUEST, Writes, read_stream
+from rvtee.weaving.harden.sftp_pipelines import LIMITS, STOCK_REQUEST, WRITE_BLOCK, Writes, read_stream
 from rvtee.weaving.loom import Advice, Proceed
 
 _READ_BYTES = 1 << 20
@@ -147,7 +147,7 @@ def _transfer(
         return proceed(sftp, reader, writer, file_size, callback)
 
     def blocks() -> Iterator[bytes]:
-        while len(data := reader.read(LARGE_REQUEST)):
+        while len(data := reader.read(WRITE_BLOCK)):
             yield data
 
     return _copy(blocks(), writer, file_size, callback)

@@ -20,11 +20,12 @@ from rvtee.weaving.harden.interrupts import uninterrupted
 from rvtee.weaving.harden.ledger import Ledger
 from rvtee.weaving.harden.wire import Wire
 from rvtee.weaving.loom import substitute
+from rvtee.weaving.messages import DATA_HEADER
 
 if TYPE_CHECKING:
     from rvtee.weaving.connection import Connection
 
-BATCH_BYTES = 1 << 18
+BATCH_BYTES = 15 << 15
 _MOST_HELD_REPLIES = 1 << 16
 _CLOSING_SECONDS = 2.0
 _POLL_SECONDS = 0.1
@@ -251,7 +252,7 @@ class Outbox:
             # Data is queued under its channel's lock, so it cannot follow a CLOSE.
             if payload[0] == numbers.CHANNEL_DATA or self._ledger.admit_outbound(payload):
                 batch.append(payload)
-                size += len(payload)
+                size += len(payload) - DATA_HEADER.size
         return batch
 
     def _hand_to_packetizer(self, batch: list[bytes]) -> None:

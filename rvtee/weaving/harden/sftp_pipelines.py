@@ -1,17 +1,22 @@
 """SFTP reads and writes with several requests in flight. Results and errors are those of one at a time."""
 
+import struct
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
 from paramiko import Message, SFTPError
-from paramiko.sftp import CMD_DATA, CMD_EXTENDED, CMD_EXTENDED_REPLY, CMD_READ, CMD_STATUS, CMD_WRITE, int64
+from paramiko.sftp import CMD_DATA, CMD_EXTENDED, CMD_EXTENDED_REPLY, CMD_READ, CMD_STATUS, CMD_WRITE
 
 STOCK_REQUEST = 1 << 15
 # Whole stock requests, and with its header still within the 256 KiB that servers commonly take.
 LARGE_REQUEST = 7 * STOCK_REQUEST
+WRITE_BLOCK = 2 * LARGE_REQUEST
 LIMITS = b"limits@openssh.com"
-_BYTES_IN_FLIGHT = 4 << 20
+# A request's length, type and number, and the length of its first string.
+_HEADER = struct.Struct(">IBII")
+_OFFSET_AND_LENGTH = struct.Struct(">QI")
+_BYTES_IN_FLIGHT = 8 << 20
 _MOST_REQUESTS = 256
 _SMALLEST_REQUEST = 1 << 12
 
@@ -41,12 +46,27 @@ class _Replies:
 
     def __init__(self, sftp: Any) -> None:
         self._sftp = sftp
+        self._unsent: list[bytes | memoryview] = []
         self._arrived: dict[int, tuple[int, Message]] = {}
 
-    def request(self, *fields: Any) -> int:
-        return int(self._sftp._async_request(self, *fields))
+    def request(self, kind: int, subject: bytes, fields: bytes = b"", data: bytes | memoryview = b"") -> int:
+        """Makes a request, which `send` or `take` will write along with the others."""
+        sftp = self._sftp
+        with sftp._lock:
+            number: int = sftp.request_number
+            sftp.request_number += 1
+            sftp._expecting[number] = self
+        length = _HEADER.size - 4 + len(subject) + len(fields) + len(data)
+        self._unsent += (_HEADER.pack(length, kind, number, len(subject)), subject, fields, data)
+        return number
+
+    def send(self) -> None:
+        if self._unsent:
+            requests, self._unsent = b"".join(self._unsent), []
+            self._sftp._write_all(memoryview(requests))
 
     def take(self, number: int) -> tuple[int, Message]:
+        self.send()
         while number not in self._arrived:
             self._sftp._read_response()
         return self._arrived.pop(number)
@@ -72,9 +92,15 @@ def read_stream(
         size = request_size(file, max(known_end - offset, file._realpos - start), writing=False)
         size = min(size, ceiling) if size <= LARGE_REQUEST else size
         most = min(most_requests or _MOST_REQUESTS, max(1, _BYTES_IN_FLIGHT // size))
-        while offset < end and len(pending) < (most if offset < known_end else min(depth, most)):
+        # Topping up in bursts puts many requests in one packet.
+        topping_up = len(pending) <= most * 3 // 4
+        while (
+            topping_up and offset < end and len(pending) < (most if offset < known_end else min(depth, most))
+        ):
             length = int(min(size, (known_end if offset < known_end else end) - offset))
-            pending.append((replies.request(CMD_READ, file.handle, int64(offset), length), length))
+            pending.append(
+                (replies.request(CMD_READ, file.handle, _OFFSET_AND_LENGTH.pack(offset, length)), length)
+            )
             offset += length
         if not pending:
             return
@@ -119,10 +145,12 @@ class Writes:
         most = min(_MOST_REQUESTS, max(1, _BYTES_IN_FLIGHT // size))
         for start in range(0, len(data), size):
             self.settle(leave=most - 1)
-            offset = int64(file._realpos + start)
-            self._pending.append(
-                self._replies.request(CMD_WRITE, file.handle, offset, data[start : start + size])
-            )
+            part = data[start : start + size]
+            fields = _OFFSET_AND_LENGTH.pack(file._realpos + start, len(part))
+            self._pending.append(self._replies.request(CMD_WRITE, file.handle, fields, part))
+            if (start + size) % WRITE_BLOCK < size:
+                self._replies.send()
+        self._replies.send()
 
     def settle(self, leave: int = 0) -> None:
         """Raises the first failure, once no reply is left on the channel."""

@@ -6,8 +6,6 @@ from rvtee.properties import events
 from rvtee.weaving.watch import boundary, logs
 from rvtee.weaving.watch.device_packets import DevicePackets
 from rvtee.weaving.watch.exchange import ExchangeWatch
-from rvtee.weaving.watch.stock_keys import StockKeys
-from rvtee.weaving.watch.stock_packets import StockPackets
 from rvtee.weaving.watch.wire import WireWatch
 
 if TYPE_CHECKING:
@@ -21,6 +19,9 @@ def attach(connection: "Connection", obstacle: str | None) -> None:
         DevicePackets(connection.device_packetizer, wire)
         boundary.attach(connection, connection.device_packetizer.slot)
     else:
+        from rvtee.weaving.watch.stock_keys import StockKeys
+        from rvtee.weaving.watch.stock_packets import StockPackets
+
         StockPackets(connection, wire, StockKeys(connection))
     logs.attach(connection)
     connection.check(
