@@ -70,7 +70,11 @@ def verify(paths: Iterable[str], keys: Keys, first: int = 1) -> Report:
         if seal := finding.first_seal:
             name = seal.user, seal.series
             twin = present[name].setdefault(seal.trace, finding)
-            if _differ(twin, finding):
+            eldest = next(iter(present[name].values()))
+            if eldest.key != finding.key:
+                message = f"it is in the series of {eldest.path}, which another key signed: one is forged"
+                report.faults.append(Finding(finding.path, "altered", message, 1))
+            elif _differ(twin, finding):
                 message = f"it has the number of {twin.path}: the device's state was copied or set back"
                 report.faults.append(Finding(finding.path, "altered", message, 1))
             if in_folder:

@@ -26,6 +26,8 @@ class Finding(msgspec.Struct):
     recorded_sent: int = 0
     recorded_received: int = 0
     """The packets that the verified lines tell of."""
+    key: int | None = None
+    """Which of the given keys signed it, counted from 1."""
     first_seal: Seal | None = None
     last_seal: Seal | None = None
 
@@ -61,7 +63,7 @@ class _Follower:
         self.number = 0
         self.last_event = ""
         self._finding = finding
-        self._keys = keys
+        self._given = self._keys = keys
         self._head = self._previous = START
         self._packets = {"send": 0, "receive": 0}
 
@@ -127,7 +129,8 @@ class _Follower:
                 f"this seal fails: lines {finding.verified_lines + 1} to {self.number} were rewritten",
             )
         self._previous = sha256(statement).digest()
-        finding.first_seal = finding.first_seal or seal
+        if last is None:
+            finding.first_seal, finding.key = seal, self._given.index(self._keys[0]) + 1
         finding.last_seal, finding.verified_lines = seal, self.number
         finding.recorded_sent, finding.recorded_received = self._packets.values()
 

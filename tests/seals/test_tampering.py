@@ -5,9 +5,11 @@ import json
 import random
 import re
 import shutil
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 import rvtee
 from rvtee import devices
@@ -121,6 +123,22 @@ def test_another_devices_seals_need_its_key(folder, key, home):
     write_trace(folder)
     assert [each["status"] for each in verify(key, folder, status=1)["traces"]] == ["intact", "altered"]
     verify(key, folder, "--key", write_key(home / "other.pub"), status=0)
+
+
+def test_one_trusted_key_cannot_stand_in_for_another_within_a_series(folder, key, home):
+    path = [write_trace(folder) for _ in range(3)][1]
+    other, head, previous, forged = Ed25519PrivateKey.generate(), seals.START, seals.START, b""
+    for number, line in enumerate(EDIT(path.read_bytes().splitlines()), 1):
+        head = seals.advance(head, bare(line))
+        if seal := seals.opening_seal(line):
+            statement = seal.statement(number, head, previous)
+            seal, previous = seal.from_statement(statement, other.sign(statement)), sha256(statement).digest()
+        forged += seals.dress(bare(line), head, seal) + b"\n"
+    path.write_bytes(forged)
+    (home / "other.pub").write_text(keys.show(other.public_key().public_bytes_raw()))
+    report = verify(key, folder, "--key", home / "other.pub", status=1)
+    assert [each["key"] for each in report["traces"]] == [1, 2, 1]
+    assert [fault["path"] for fault in report["faults"]] == [str(path)]
 
 
 @pytest.mark.parametrize(("removed", "missing"), [([2], [(3, 3)]), ([0, 1, 3], [(1, 2), (4, 4)])])
