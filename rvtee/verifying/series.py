@@ -81,7 +81,12 @@ def verify(paths: Iterable[str], keys: Keys, first: int = 1) -> Report:
                 wanted.setdefault(name, Series(*name))
     # Read last, since a record is written before its traces go.
     for folder in folders:
-        for record in _prunings(os.path.join(folder, PRUNINGS), keys, report.faults):
+        log = os.path.join(folder, PRUNINGS)
+        for line, record in _prunings(log, keys, report.faults):
+            if later := _opened_after(record, present):
+                message = f"this pruning record was signed in advance, before {later.path} was begun"
+                report.faults.append(Finding(log, "altered", message, line))
+                continue
             for series, runs in record.traces.items():
                 entry = wanted.setdefault((record.user, series), Series(record.user, series))
                 entry.pruned += [Pruned(*run, record.time) for run in runs]
@@ -97,7 +102,17 @@ def _differ(one: Finding, other: Finding) -> bool:
     return one.first_seal != other.first_seal or (whole and one.last_seal != other.last_seal)
 
 
-def _prunings(path: str, keys: Keys, faults: list[Finding]) -> Iterator[Pruning]:
+def _opened_after(record: Pruning, present: dict[tuple[int, str], dict[int, Finding]]) -> Finding | None:
+    """A trace which shows that the device had yet to give out one of the record's numbers."""
+    for series, runs in record.traces.items():
+        highest = max((last for _, last in runs), default=0)
+        for number, finding in present.get((record.user, series), {}).items():
+            if number <= highest and finding.first_seal and finding.first_seal.time > record.time:
+                return finding
+    return None
+
+
+def _prunings(path: str, keys: Keys, faults: list[Finding]) -> Iterator[tuple[int, Pruning]]:
     if not os.path.isfile(path):
         return
     try:
@@ -108,7 +123,7 @@ def _prunings(path: str, keys: Keys, faults: list[Finding]) -> Iterator[Pruning]
                 except UNDECODABLE:
                     continue  # Blank, or cut short by a full disk. It excuses no gap.
                 if signers(keys, record.statement(), record.signature):
-                    yield record
+                    yield number, record
                 else:
                     faults.append(
                         Finding(path, "altered", "this key did not sign this pruning record", number)

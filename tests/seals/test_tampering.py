@@ -5,9 +5,11 @@ import json
 import random
 import re
 import shutil
+import time
 from hashlib import sha256
 from pathlib import Path
 
+import msgspec
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -193,6 +195,20 @@ def test_pruning_leaves_a_signed_record(folder, key):
     assert [fault["path"] for fault in report["faults"]] == [str(log)]
     log.unlink()
     assert gaps(verify(key, folder, status=1))[0][0] == 1
+
+
+def test_a_pruning_record_signed_in_advance_excuses_no_gap(folder, key, state):
+    first = seals.opening_seal(write_trace(folder).read_bytes().splitlines()[0])
+    chain = devices.get("soft").chain(state)
+    future = [msgspec.structs.replace(first, trace=number) for number in range(2, 100)]
+    (folder / "pruned.log").write_bytes(seals.pruning_record(chain, future))
+    chain.close()
+    time.sleep(1.05)
+    write_trace(folder).unlink()
+    write_trace(folder)
+    report = verify(key, folder, status=1)
+    assert gaps(report) == [(2, 2)]
+    assert "in advance" in report["faults"][0]["message"]
 
 
 def test_a_writer_that_cannot_sign_prunes_no_sealed_trace(folder, key):
