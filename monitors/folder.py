@@ -18,7 +18,7 @@ from pathlib import Path
 import msgspec
 
 from rvtee.monitors.lines import LONGEST_LINE
-from rvtee.monitors.seals import Seal, Signer, opening_seal, pruning_record
+from rvtee.monitors.seals import Seal, Signer, opening_seal, pruning_record, user_of
 
 TALLY = ".tally"
 SEALED = ".sealed"
@@ -105,6 +105,7 @@ def _sweep(folder: Path, limits: Limits, signer: Signer | None) -> None:
     extra_traces = len(traces) - (limits.folder_traces - limits.marks)
     extra_bytes = sum(size for _, _, size in traces) - (limits.folder_bytes - limits.marks * limits.share)
     doomed: dict[str, Seal | None] = {}
+    user = user_of(signer) if signer else None
     for modified, path, size in sorted(traces):
         if extra_traces <= 0 and extra_bytes <= 0:
             break
@@ -112,7 +113,9 @@ def _sweep(folder: Path, limits: Limits, signer: Signer | None) -> None:
             if (header := _header_if_finished(path, modified)) is None:
                 continue
             if signer:
-                doomed[path] = opening_seal(header)
+                if (seal := opening_seal(header)) and seal.user != user:
+                    continue  # Root can read it, but a record accounts only for its own user's traces.
+                doomed[path] = seal
             else:
                 os.unlink(path)
         except FileNotFoundError:

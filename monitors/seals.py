@@ -98,6 +98,12 @@ def opening_seal(header: bytes) -> Seal | None:
         return None
 
 
+def user_of(signer: Signer) -> int | None:
+    """The user whom the device names in its statements, which need not be the id that this process sees."""
+    signed = signer.sign_pruning(_digest({}))
+    return _PRUNING.unpack(signed[0])[1] if signed else None
+
+
 def pruning_record(signer: Signer, pruned: list[Seal]) -> bytes | None:
     traces: Runs = {}
     for series, number in sorted({(seal.series, seal.trace) for seal in pruned}):

@@ -211,6 +211,13 @@ def test_a_pruning_record_signed_in_advance_excuses_no_gap(folder, key, state):
     assert "in advance" in report["faults"][0]["message"]
 
 
+def test_another_users_trace_is_not_pruned(folder):
+    theirs = write_trace(folder)
+    theirs.write_bytes(re.sub(rb'"user":\d+', b'"user":54321', theirs.read_bytes()))
+    ours = [write_trace(folder, SMALL) for _ in range(12)]
+    assert (theirs.exists(), ours[0].exists()) == (True, False)
+
+
 def test_a_writer_that_cannot_sign_prunes_no_sealed_trace(folder, key):
     sealed = [write_trace(folder) for _ in range(11)]
     for _ in range(14):
