@@ -1,9 +1,11 @@
 """Follows one trace's chain, up to its first fault, in bounded memory."""
 
 import gzip
+import os
+import time
 import zlib
 from hashlib import sha256
-from io import BufferedIOBase
+from io import BufferedIOBase, BufferedReader
 from typing import Literal
 
 import msgspec
@@ -14,6 +16,7 @@ from rvtee.monitors.seals import CHAIN_FIELD, SEAL_FIELD, START, Seal, advance, 
 from rvtee.verifying.keys import Keys, signers
 
 Status = Literal["intact", "open", "incomplete", "altered", "unsealed", "unreadable"]
+_HEADER_SECONDS, _PAUSE_SECONDS = 2, 0.02
 
 
 class Finding(msgspec.Struct):
@@ -135,13 +138,23 @@ class _Follower:
         finding.recorded_sent, finding.recorded_received = self._packets.values()
 
 
+def _has_begun(file: BufferedReader) -> bool:
+    """A new trace is empty while the device stores its number, so it is given a moment."""
+    modified = os.fstat(file.fileno()).st_mtime
+    while not file.peek(1):
+        if abs(time.time() - modified) > _HEADER_SECONDS:
+            return False
+        time.sleep(_PAUSE_SECONDS)
+    return True
+
+
 def verify_trace(path: str, keys: Keys) -> Finding:
     finding = Finding(path)
     follower = _Follower(finding, keys)
     try:
         with open(path, "rb") as file:
             # Asked before reading, so that a trace which closes meanwhile is not taken for a cut one.
-            live = bool(file.peek(1)) and is_live(file.fileno())
+            live = _has_begun(file) and is_live(file.fileno())
             follower.follow(gzip.GzipFile(fileobj=file) if path.lower().endswith(".gz") else file)
     except _Fault as fault:
         (finding.status, finding.message), finding.line = fault.args, follower.number

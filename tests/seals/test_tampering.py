@@ -1,10 +1,12 @@
 """Each kind of tampering is caught and located, and an untouched folder is accepted."""
 
+import fcntl
 import gzip
 import json
 import random
 import re
 import shutil
+import threading
 import time
 from hashlib import sha256
 from pathlib import Path
@@ -224,6 +226,18 @@ def test_a_writer_that_cannot_sign_prunes_no_sealed_trace(folder, key):
         TraceWriter(folder, {}, SMALL).close()
     assert all(path.exists() for path in sealed)
     assert 11 < len(list(folder.glob("*.jsonl"))) <= 21
+
+
+def test_a_trace_that_awaits_its_number_is_not_taken_for_a_cut_one(folder, key):
+    path = write_trace(folder)
+    header = path.read_bytes().splitlines(keepends=True)[0]
+    with path.open("wb", buffering=0) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        writer = threading.Timer(0.3, file.write, [header])
+        writer.start()
+        status = verify_trace(str(path), [keys.load(key)]).status
+        writer.join()
+    assert status == "open"
 
 
 def test_a_trace_at_its_size_limit_is_closed_with_a_seal(folder, key):
