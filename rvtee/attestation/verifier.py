@@ -43,7 +43,11 @@ class Range(NamedTuple):
     size: int
 
 
-class NoSuchProcess(AttestationError):
+class Unmeasured(AttestationError):
+    """A genuine report says that one process was not measured. Others still can be."""
+
+
+class NoSuchProcess(Unmeasured):
     """The service vouches that this process has not opted in, or has ended."""
 
 
@@ -109,7 +113,7 @@ def open_report(key: bytes, request: bytes, report: bytes) -> list[Entry]:
     if outcome == _NO_SUCH_PROCESS:
         raise NoSuchProcess("no such process has opted in")
     if outcome != _COMPLETE:
-        raise AttestationError("there is more to measure than one report's 20 seconds and 4 MiB allow")
+        raise Unmeasured("there is more to measure than one report's 20 seconds and 4 MiB allow")
     return entries
 
 
@@ -129,16 +133,23 @@ class Verifier:
         return sorted(entry.place for entry in self.measure(0) if entry.kind is Kind.PROCESS)
 
     def survey(self, pids: list[int], span: Range | None = None) -> Iterator[tuple[int, list[Entry]]]:
-        """Each of `pids`, or with none every process that has opted in and lives to be measured."""
-        measured = False
+        """Each of `pids`, or with none every process that has opted in and lives to be measured.
+
+        The error for one that cannot be measured comes last, so that it hides no other's report.
+        """
+        measured, failures = False, []
         for pid in pids or self.processes():
             try:
                 entries = self.measure(pid, span)
             except NoSuchProcess:
                 if pids:
-                    raise AttestationError(f"process {pid} has not opted in, or has ended") from None
+                    failures.append(f"process {pid} has not opted in, or has ended")
+            except Unmeasured as error:
+                failures.append(f"process {pid}: {error}")
             else:
                 measured = True
                 yield pid, entries
+        if failures:
+            raise AttestationError("; ".join(failures))
         if not measured:
             raise AttestationError("no process has opted in. One does at its first connection, with attest=1")

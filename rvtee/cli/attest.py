@@ -137,7 +137,7 @@ def check(
     Exits with 0 if nothing differs, 1 if something does, and 2 if there is no verdict.
     """
     results, differs = [], False
-    with _failures():
+    try:
         known = reference.load(known_file)
         for pid, entries in _survey(place, key, pids, span):
             found = reference.compare(entries, known)
@@ -159,6 +159,10 @@ def check(
                 click.echo(f"process {pid} of user {user}: {'DIFFERS' if kept else 'matches'} ({counts})")
                 for each in kept:
                     click.echo(f"  {each.what:<10} {each.part}" + (f" ({each.path})" if each.path else ""))
+    except (AttestationError, OSError) as error:
+        if not differs:
+            raise Failure(error) from None
+        Failure(error).show()  # A difference that was found stands, whatever else has no verdict.
     if form == "json":
         click.echo(json.dumps({"schema": 1, "processes": results}))
     raise SystemExit(int(differs))

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import random
+import shutil
 import socket
 import subprocess
 from pathlib import Path
@@ -140,6 +141,20 @@ def test_too_much_to_report_is_no_verdict(site, install):
         result = check(site)
         assert (result.exit_code, "more to measure" in result.stderr) == (2, True)
         assert site.verifier.processes() == [target.pid]
+
+
+def test_a_process_that_cannot_be_measured_hides_no_others_difference(site, install, tmp_path):
+    bloated = shutil.copytree(install, tmp_path / "bloated")
+    (deep := bloated.joinpath("rvtee", *["x" * 250] * 12)).mkdir(parents=True)
+    for number in range(1500):
+        (deep / str(number)).touch()
+    with site.target(bloated) as first, site.target(install) as second:
+        make_reference(site, "--pid", second.pid)
+        assert check(site).exit_code == 2
+        (install / "rvtee/a.py").write_text("changed")
+        for options in ((), ("--pid", os.getpid(), "--pid", second.pid)):
+            assert differences(site, *options) == {(second.pid, "changed", "file rvtee/a.py")}
+        assert f"process {first.pid}: there is more to measure" in check(site).stderr
 
 
 def test_a_changed_device_is_named(idle_site, install):
