@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <openssl/crypto.h>
@@ -61,12 +60,8 @@ static bool store_time(uint64_t time) {
 }
 
 void state_start(struct gate *gate) {
-    struct stat status;
-    require(files_open_folder((struct bytes){0}, &folder) == STATUS_OK && fstat(folder, &status) == 0,
-            "open its state folder");
-    errno = EPERM;
-    require(status.st_uid == geteuid() && !(status.st_mode & (S_IWGRP | S_IWOTH)),
-            "attest, as other users can write its state folder");
+    require(files_open_folder((struct bytes){0}, &folder) == STATUS_OK, "open its state folder");
+    require(files_own_folder_is_private(), "attest, as other users can write its state folder");
     int lock = openat(folder, time_store.lock, O_RDWR | O_CREAT | O_NOFOLLOW, 0600);
     require(lock >= 0, "write its state folder");
     /* The attester of a service that has just stopped may still be on its way out. */

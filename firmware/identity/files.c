@@ -37,6 +37,13 @@ bool files_host_names_folder(void) {
     return named_by_host;
 }
 
+bool files_own_folder_is_private(void) {
+    struct stat status;
+    errno = EPERM;
+    return fstat(own_folder, &status) == 0 && (status.st_uid == geteuid() || status.st_uid == 0) &&
+           !(status.st_mode & (S_IWGRP | S_IWOTH));
+}
+
 enum status files_open_folder(struct bytes named, int *folder) {
     char path[PATH_MAX] = "";
     *folder = -1;

@@ -17,6 +17,8 @@ extern const struct store key_store;
 /* A child's host names the folder in each request. A service has its `own`, or with NULL none. */
 bool files_start(bool host_names_folder, const char *own);
 bool files_host_names_folder(void);
+/* False, with errno, if the service's folder can be written by anyone but its user and root. */
+bool files_own_folder_is_private(void);
 
 /* The caller closes each descriptor that it is given. */
 enum status files_open_folder(struct bytes named, int *folder);

@@ -24,8 +24,8 @@ def path():
         yield place
 
 
-def failed_start(path, **environment):
-    command = [native_file("rvtee-device"), "--listen", path]
+def failed_start(path, *options, **environment):
+    command = [native_file("rvtee-device"), "--listen", path, *options]
     result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=20)
     assert result.returncode == 1
     return result.stderr
@@ -51,6 +51,13 @@ def test_a_service_that_fails_its_self_test_does_not_stay_up(path, tmp_path):
         "openssl_conf = init\n[init]\nproviders = list\n[list]\nnull = on\n[on]\nactivate = 1\n"
     )
     assert "failed its self-test" in failed_start(path, OPENSSL_CONF=str(tmp_path / "no-algorithms"))
+
+
+@pytest.mark.parametrize("mode", [0o770, 0o1777])
+def test_a_service_keeps_no_keys_where_others_could_plant_their_own(path, tmp_path, mode):
+    (tmp_path / "state").mkdir()
+    (tmp_path / "state").chmod(mode)
+    assert "other users can write" in failed_start(path, "--state-dir", tmp_path / "state")
 
 
 def test_a_client_refuses_a_socket_that_a_stranger_serves(path):

@@ -37,7 +37,7 @@ def write_empty_store(folder):
     salt, nonce, cost = os.urandom(32), os.urandom(12), 10
     key, check = derive(PIN, salt, cost)
     clear = b"rvtee-keys\n" + u32(1, cost) + salt + check + nonce + u32(0, 0)
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(0o700, parents=True, exist_ok=True)
     (folder / STORE).write_bytes(with_checksum(clear + AESGCM(key).encrypt(nonce, b"", clear)))
 
 

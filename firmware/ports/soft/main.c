@@ -137,6 +137,8 @@ int main(int count, char **arguments) {
     require(vault_start(), "take over libcrypto's memory");
 #ifdef WITH_IDENTITY_KEYS
     require(files_start(options.only_host >= 0, state_folder), "open its state folder");
+    require(!state_folder || files_own_folder_is_private(),
+            "keep keys, as other users can write its state folder");
     require(worker_start(vault_lock_stack, vault_wipe_stack), "start its worker thread");
 #endif
     require(chdir("/") == 0, "leave its folder");
