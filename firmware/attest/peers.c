@@ -214,6 +214,7 @@ void peers_serve(const struct server_options *options, struct gate *gate, const 
     watched[WATCH_LISTENER] = (struct pollfd){options->listener, POLLIN, 0};
     for (;;) {
         int ready = poll(watched, FIRST_PEER + peers_used, watched[WATCH_LISTENER].fd < 0 ? RETRY_MS : -1);
+        watched[WATCH_LISTENER].fd = options->listener;
         if (ready < 0 && errno == EINTR)
             continue;
         if (ready < 0)
@@ -221,7 +222,6 @@ void peers_serve(const struct server_options *options, struct gate *gate, const 
         EACH (peer)
             if (sockets[peer - peers].revents && !serve(peer, gate, device))
                 drop(peer);
-        watched[WATCH_LISTENER].fd = options->listener;
         if (watched[WATCH_LISTENER].revents)
             accept_peer(options);
     }

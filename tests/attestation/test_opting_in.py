@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import rvtee
-from rvtee.attestation import opt_in
+from rvtee.attestation import opt_in, verifier
 from tests.support.attestation import evaluate
-from tests.support.device_service import service
+from tests.support.device_service import lingering_socket, service
 from tests.support.users import ALICE, BOB, SERVICE, as_root, as_user
 
 
@@ -44,6 +44,17 @@ def test_descriptors_that_are_not_the_peers_own_are_refused(site, tmp_path):
         assert "wrong number" in offer(site, memory, maps)
         assert "wrong number" in offer(site, memory, maps, *folders, tmp_path)
         assert site.verifier.processes() == [decoy.pid]
+
+
+def test_a_descriptor_that_is_slow_to_close_stalls_no_verifier(idle_site, monkeypatch):
+    monkeypatch.setattr(verifier, "_TIMEOUT", 10)
+    with idle_site.serving("--allow-uid", str(ALICE)), lingering_socket() as slow:
+        with socket.socket(socket.AF_UNIX) as link:
+            link.connect(idle_site.socket)
+            socket.send_fds(link, [b"r"], [slow.fileno()])
+            slow.close()
+        for _ in range(3):
+            assert idle_site.verifier.processes() == []
 
 
 def test_a_connection_does_not_opt_in_by_default(site, sshd):

@@ -5,6 +5,7 @@ import fcntl
 import mmap
 import os
 import random
+import signal
 import socket
 import struct
 import subprocess
@@ -14,7 +15,7 @@ import pytest
 from pysecube import Device, DeviceFailure, Refused
 from pysecube._link import native_file
 from tests.pysecube.peer import keyed
-from tests.support.device_service import attach_as, public_socket_path, raw_client, service
+from tests.support.device_service import attach_as, lingering_socket, public_socket_path, raw_client, service
 from tests.support.users import ALICE, SERVICE, as_root, as_user, python_as
 
 
@@ -116,6 +117,21 @@ def test_silent_deaf_and_garbage_sending_clients_harm_no_other(path):
                 noisy.send(struct.pack("I", size))
                 assert noisy.recv(4) == struct.pack("I", 4), "only a refusal is that short"
         bystander.converse()
+
+
+def test_a_descriptor_that_is_slow_to_close_stalls_nobody(path):
+    with service(path, ALICE) as process, raw_client(path) as rude, lingering_socket() as slow:
+        os.close(greeted(rude))
+        process.send_signal(signal.SIGSTOP)
+        try:
+            os.waitpid(process.pid, os.WUNTRACED)
+            with contextlib.suppress(PermissionError):  # From Linux 6.16 on.
+                socket.send_fds(rude, [bytes(4)], [slow.fileno()])
+                slow.close()
+        finally:
+            process.send_signal(signal.SIGCONT)
+        with Device(f"unix:{path}") as device:
+            keyed(device).converse()
 
 
 def test_no_user_can_take_more_than_a_share(path):

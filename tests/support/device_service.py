@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import socket
+import struct
 import subprocess
 import tempfile
 from pathlib import Path
@@ -26,6 +27,20 @@ def raw_client(path):
     client.settimeout(20)
     client.connect_ex(str(path))
     return client
+
+
+@contextlib.contextmanager
+def lingering_socket():
+    """Whoever closes it last waits for data that nobody reads, until the block ends."""
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        sender = socket.create_connection(deaf.getsockname())
+        sender.setblocking(False)
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                sender.send(bytes(1 << 16))
+        sender.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 100))
+        yield sender
+    sender.close()
 
 
 def greets(path):

@@ -62,6 +62,9 @@ static int listen_at(const char *suffix, int type) {
     /* Other users must reach the socket for their credentials to be checked. */
     umask(options.user_count > 1 ? 0111 : 0177);
     int listener = socket(AF_UNIX, type | SOCK_NONBLOCK, 0);
+    /* Only the attester takes descriptors. */
+    if (options.user_count > 1 && (type == SOCK_STREAM || !refuse_descriptors(listener)))
+        limit_lingering();
     bool listening = listener >= 0 && bind(listener, (struct sockaddr *)&address, sizeof address) == 0 &&
                      listen(listener, SOMAXCONN) == 0;
     require(listening, errno == EADDRINUSE ? "listen, as another service or file has that path" : "listen");

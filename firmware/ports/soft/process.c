@@ -7,10 +7,19 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #include "sandbox.h"
 #include "shared_link.h"
+
+#ifndef SO_PASSRIGHTS
+#define SO_PASSRIGHTS 83
+#endif
+
+enum {
+    LINGER_MICROSECONDS = 100 * 1000
+};
 
 static bool is_child;
 
@@ -23,6 +32,26 @@ void require(bool done, const char *step) {
         server_refuse(SHARED_LINK_CHILD_SOCKET, reason);
     fprintf(stderr, "rvtee-device: %s\n", reason);
     _exit(EXIT_FAILURE);
+}
+
+static void wake(int signal_number) {
+    (void)signal_number;
+}
+
+void limit_lingering(void) {
+    const struct timeval period = {.tv_usec = LINGER_MICROSECONDS};
+    const struct sigaction action = {.sa_handler = wake, .sa_flags = SA_RESTART};
+    sigset_t alarm_only;
+    sigemptyset(&alarm_only);
+    sigaddset(&alarm_only, SIGALRM);
+    require(sigaction(SIGALRM, &action, NULL) == 0 && sigprocmask(SIG_UNBLOCK, &alarm_only, NULL) == 0 &&
+                setitimer(ITIMER_REAL, &(struct itimerval){period, period}, NULL) == 0,
+            "set its timer");
+}
+
+bool refuse_descriptors(int listener) {
+    const int allowed = 0;
+    return setsockopt(listener, SOL_SOCKET, SO_PASSRIGHTS, &allowed, sizeof allowed) == 0;
 }
 
 /* The socket alone would not tell of the parent's death, since a forked child may hold it open. */

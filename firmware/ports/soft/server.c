@@ -215,6 +215,7 @@ void server_run(const struct server_options *options) {
     while (options->listener >= 0 || hosts_used) {
         bool resting = watched[WATCH_LISTENER].fd != options->listener;
         int ready = poll(watched, FIRST_HOST + hosts_used, options->parent || resting ? RETRY_MS : -1);
+        watched[WATCH_LISTENER].fd = options->listener;
         if (ready < 0 && errno == EINTR)
             continue;
         if (ready < 0 || watched[WATCH_STOP].revents || (options->parent && getppid() != options->parent))
@@ -222,7 +223,6 @@ void server_run(const struct server_options *options) {
         for (size_t index = 0; index < hosts_used; index++)
             if (sockets[index].revents && !serve(&hosts[index], sockets[index].fd))
                 drop_host(index);
-        watched[WATCH_LISTENER].fd = options->listener;
         if (watched[WATCH_LISTENER].revents)
             accept_host(options);
     }
