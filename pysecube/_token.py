@@ -34,7 +34,7 @@ class Token:
         self.mount = mount_of("usb" if mount is None else f"usb:{os.fspath(mount)}")
         self._link = TokenLink(self.mount, timeout)
         self._link.run("protect", _SIGN if checked else 0)
-        self._tested = False
+        self._tested = self._tidied = False
         self._login = object()
 
     @property
@@ -81,10 +81,12 @@ class Token:
 
     def add_key(self, key_id: int, value: Bytes) -> None:
         """Stores 16, 24 or 32 bytes under a free id. The vendor leaves 1 to 999 to applications."""
+        self._tidy_once()
         self._link.run("add_key", key_id, value)
 
     def generate_key(self, key_id: int, size: int = 32) -> None:
         """Stores a key that the token makes itself."""
+        self._tidy_once()
         self._link.run("generate_key", key_id, size)
 
     def delete_key(self, key_id: int) -> None:
@@ -114,6 +116,12 @@ class Token:
         self._test_once()
         direction = _DECRYPT if decrypt else _ENCRYPT
         return Aes(self, self._link.run("begin", _AES, _MODES[mode] | direction, key_id), bytes(iv))
+
+    def _tidy_once(self) -> None:
+        """A key stored behind a marker that a crash has left would be deleted as a traffic key."""
+        if not self._tidied:
+            self._link.run("tidy")
+            self._tidied = True
 
     def _test_once(self) -> None:
         if not self._tested:

@@ -33,6 +33,7 @@ _SIGNATURES = {
     "logout": "",
     "set_pin": "sn",
     "algorithms": "",
+    "tidy": "",
     "self_test": "",
     "keys": "n",
     "add_key": "ns",

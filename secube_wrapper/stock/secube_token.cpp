@@ -121,6 +121,10 @@ long secube_token_algorithms(secube_token *token, secube_out out) {
     return guarded(token, [=](Token &t) { return deliver(t.algorithms(), out); });
 }
 
+long secube_token_tidy(secube_token *token) {
+    return guarded(token, [](Token &t) { const SessionKeys keys(t); });
+}
+
 long secube_token_self_test(secube_token *token) {
     return guarded(token, [](Token &t) {
         SessionKeys keys(t);

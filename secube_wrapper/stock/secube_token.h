@@ -53,7 +53,10 @@ SECUBE_API long secube_token_logout(secube_token *token);
 SECUBE_API long secube_token_set_pin(secube_token *token, secube_in pin, uint32_t admin);
 /* Entries of 40 bytes. It fails on the old dialect, so call it before any function below. */
 SECUBE_API long secube_token_algorithms(secube_token *token, secube_out out);
-/* Deletes the traffic keys that a crash has left, and runs the known-answer tests. */
+/* Deletes the traffic keys that a crash has left, and their markers. Call it before adding a key, which could
+ * otherwise come to follow a marker. */
+SECUBE_API long secube_token_tidy(secube_token *token);
+/* Does the same, and runs the known-answer tests. */
 SECUBE_API long secube_token_self_test(secube_token *token);
 
 /* Pairs of little-endian uint32_t: id and length. */

@@ -114,6 +114,17 @@ def test_keys_that_a_crash_left_go_at_the_next_login(sshd, volume, model):
     wait_until(lambda: model.keys == OTHERS | later)
 
 
+@pytest.mark.parametrize("argument", [b"mine" * 8, 32], ids=["added", "generated"])
+def test_a_key_stored_behind_a_crashs_marker_is_not_taken_for_ours(sshd, volume, model, argument):
+    model.keys[998] = MARKER
+    with Token(volume.path) as token:
+        token.login(stock.PIN)
+        (token.generate_key if argument == 32 else token.add_key)(999, argument)
+    mine = model.keys[999]
+    sshd.connect().close()
+    wait_until(lambda: model.keys == {999: mine})
+
+
 def test_the_bridge_cleans_up_after_a_program_that_is_killed(sshd, volume, model, pin_file):
     source = "import rvtee; client = connect(); print('ready', flush=True); input()"
     with start_program(source, sshd, RVTEE_DEVICE=f"usb:{volume.path}", RVTEE_PIN_FILE=pin_file) as program:
