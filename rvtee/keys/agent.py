@@ -1,6 +1,6 @@
 """The ssh-agent protocol (draft-miller-ssh-agent, and OpenSSH's PROTOCOL.agent) over the device's keys.
 
-The agent only carries messages. The device decides what is signed."""
+The device decides what is signed. The agent adds one rule, as only it knows that a client is forwarded."""
 
 import contextlib
 import os
@@ -22,6 +22,7 @@ _REQUEST_IDENTITIES, _IDENTITIES_ANSWER = b"\x0b", b"\x0c"
 _SIGN_REQUEST, _SIGN_RESPONSE = b"\x0d", b"\x0e"
 _LOCK, _UNLOCK, _EXTENSION = b"\x16", b"\x17", b"\x1b"
 _SESSION_BIND = _EXTENSION + strings(b"session-bind@openssh.com")
+_HOST_BOUND = b"publickey-hostbound-v00@openssh.com"
 _LARGEST_MESSAGE = 256 * 1024
 _CREDENTIALS = struct.Struct("iII")
 
@@ -40,6 +41,12 @@ def _split(data: bytes, count: int) -> tuple[list[bytes], bytes]:
         values.append(data[4:end])
         data = data[end:]
     return values, data
+
+
+def _method_of(login: bytes) -> bytes:
+    _session_id, rest = _split(login, 1)
+    (_user, _service, method), _ = _split(rest[1:], 3)
+    return method
 
 
 def _read(peer: socket.socket, size: int) -> bytes:
@@ -63,6 +70,7 @@ class _Client(socketserver.BaseRequestHandler):
 
     def setup(self) -> None:
         self._binding: Binding | None = None
+        self._forwarded = False
         # Each client has its own, since an agent ties bindings to the connection.
         self._upstream: socket.socket | None = None
         self._upstream_lost = False
@@ -124,6 +132,8 @@ class _Client(socketserver.BaseRequestHandler):
         self._pass_on(message)
         fields, is_forwarding = _split(message.removeprefix(_SESSION_BIND), 3)
         binding = Binding(*fields)
+        # Before any check, since ssh forwards the agent even if this message fails.
+        self._forwarded |= is_forwarding != b"\0"
         if len(is_forwarding) != 1:
             raise _Declined("a session-bind is malformed")
         if self._binding not in (None, binding):
@@ -138,9 +148,12 @@ class _Client(socketserver.BaseRequestHandler):
         matching = [key for key in self._keys() if key.public_key == public_key]
         if not matching:
             return self._pass_on(message)
-        name = max(matching, key=lambda key: key.policy.allow_presented).name
+        name, _, policy = max(matching, key=lambda key: key.policy.allow_presented)
         if self._binding is None:
             raise _Declined(f"{name}: the client named no session; it needs OpenSSH 8.9's session-bind")
+        # The host that we are forwarded to could vouch, with its own key, for a session with any other.
+        if self._forwarded and policy.allowed_hosts and _method_of(request) != _HOST_BOUND:
+            raise _Declined(f"{name}: a forwarded login must name its host; both ends need OpenSSH 8.9")
         try:
             signature = access.store_for(self.server.settings).log_in(name, request, self._binding)
         except Refused as refusal:

@@ -90,11 +90,23 @@ def test_limits_hold_through_the_agent_and_are_explained(store, agent, start_ssh
     assert "named no session" in unbound
 
 
-def test_forwarded_agent_logs_in_on_the_second_hop(store, agent, sshd, authorize):
-    line = line_of(authorize(store.generate("key", ED25519, PRESENTED)))
-    onward = sshd.ssh_command("IdentityAgent=SSH_AUTH_SOCK")
-    onward[onward.index("-i") + 1] = str(agent.with_suffix(".pub"))
-    assert ssh(sshd, agent, line, "ForwardAgent=yes", command=" ".join([*onward, "echo twice"])) == "twice\n"
+def test_forwarded_agent_logs_in_on_the_second_hop_where_a_tied_key_must_name_the_host(
+    store, agent, start_sshd, authorize, tmp_path
+):
+    server, host_key = certified_host(start_sshd, tmp_path, "ed25519", False)
+    tie = PRESENTED._replace(allowed_hosts=(fingerprint(host_key),))
+    free = line_of(authorize(store.generate("free", ED25519, PRESENTED), server))
+    tied = line_of(authorize(store.generate("tied", ED25519, tie), server))
+
+    def two_hops(line, method):
+        onward = server.ssh_command("IdentityAgent=SSH_AUTH_SOCK", f"PubkeyAuthentication={method}")
+        onward[onward.index("-i") + 1] = str(agent.with_suffix(".pub"))
+        return ssh(server, agent, line, "ForwardAgent=yes", command=" ".join([*onward, "echo twice"]))
+
+    assert two_hops(free, "unbound") == two_hops(tied, "host-bound") == "twice\n"
+    assert ssh(server, agent, tied, "PubkeyAuthentication=unbound") == "in\n"
+    assert two_hops(tied, "unbound") == ""
+    assert "must name its host" in agent.with_suffix(".log").read_text()
 
 
 def test_other_keys_pass_through_to_an_existing_agent(store, sshd, authorize, tmp_path):
@@ -118,8 +130,8 @@ def test_other_keys_pass_through_to_an_existing_agent(store, sshd, authorize, tm
 
 
 def test_bad_messages_and_bindings_fail_and_the_agent_goes_on(store, agent, tmp_path):
-    key = store.generate("key", ED25519, PRESENTED)
     host = paramiko.Ed25519Key(filename=str(keygen(tmp_path / "host")))
+    key = store.generate("key", ED25519, PRESENTED._replace(allowed_hosts=(host.fingerprint,)))
 
     def bind(session_id, signed=None, forwarding=b"\0"):
         signature = host.sign_ssh_data(signed or session_id).asbytes()
@@ -138,19 +150,27 @@ def test_bad_messages_and_bindings_fail_and_the_agent_goes_on(store, agent, tmp_
         (bind(first)[:-9], FAILURE),
         (bind(first, signed=second), FAILURE),
         (bind(first, forwarding=b"\1"), SUCCESS),
-        (sign(login_request(first, key)), FAILURE),
+        (sign(login_request(first, key, host_key=host.asbytes())), FAILURE),
         (bind(first), SUCCESS),
         (bind(second), FAILURE),
         (sign(b"anything"), FAILURE),
-        (sign(login_request(second, key)), FAILURE),
-        (sign(login_request(first, key)), b"\x0e"),
+        (sign(login_request(second, key, host_key=host.asbytes())), FAILURE),
+        (sign(login_request(first, key, host_key=key.public_key)), FAILURE),
+        (sign(login_request(first, key, host_key=host.asbytes())), b"\x0e"),
     ]
-    with socket.socket(socket.AF_UNIX) as client:
-        client.connect(str(agent))
-        for message, answer in script:
-            client.sendall(string(message))
-            assert client.recv(4096)[4:5] == answer
-        client.sendall(u32(1 << 30))
-        assert client.recv(1) == b""
+    failed_forwarding = [
+        (bind(first, signed=second, forwarding=b"\1"), FAILURE),
+        (bind(second), SUCCESS),
+        (sign(login_request(second, key)), FAILURE),
+        (sign(login_request(second, key, host_key=host.asbytes())), b"\x0e"),
+    ]
+    for steps in (script, failed_forwarding):
+        with socket.socket(socket.AF_UNIX) as client:
+            client.connect(str(agent))
+            for message, answer in steps:
+                client.sendall(string(message))
+                assert client.recv(4096)[4:5] == answer
+            client.sendall(u32(1 << 30))
+            assert client.recv(1) == b""
     assert "cannot listen" in run_rvtee("agent", "--socket", agent, status=2).stderr
     assert ssh_add(agent, "-L").stdout == line_of(key) + "\n"
