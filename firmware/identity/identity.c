@@ -186,6 +186,7 @@ static enum status command_sign(struct call *call, struct identity *identity) {
     struct bytes folder = read_string(&call->in), name = read_string(&call->in);
     uint32_t scheme = read_u32(&call->in), salt_size = read_u32(&call->in);
     struct bytes data = read_string(&call->in);
+    struct bytes expected = call->in.left ? read_string(&call->in) : (struct bytes){0};
     const struct record *record;
     enum status status =
         read_exactly(&call->in) ? find_key(identity, folder, name, &record) : STATUS_WRONG_LENGTH;
@@ -193,6 +194,8 @@ static enum status command_sign(struct call *call, struct identity *identity) {
         return status;
     if (record->policy.purpose != PURPOSE_SIGN)
         return STATUS_WRONG_PURPOSE;
+    if (expected.size && !same(expected, record->public_key))
+        return STATUS_NO_SUCH_KEY;
     EVP_PKEY *key = private_half(identity, record);
     return key ? sign_with_scheme(&call->out, key, scheme, salt_size, data) : STATUS_CRYPTO_FAILED;
 }

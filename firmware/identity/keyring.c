@@ -143,7 +143,7 @@ enum status keyring_unseal(struct keyring *keyring, const struct sealing *sealin
 const struct record *keyring_find(const struct keyring *keyring, struct bytes name) {
     for (size_t i = 0; i < keyring->count; i++) {
         const struct record *record = &keyring->records[i];
-        if (record->name.size == name.size && memcmp(record->name.data, name.data, name.size) == 0)
+        if (same(record->name, name))
             return record;
     }
     return NULL;

@@ -44,6 +44,10 @@ struct keyring {
     size_t count;
 };
 
+static inline bool same(struct bytes a, struct bytes b) {
+    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+}
+
 /* `sealing` comes with its cost and salt. */
 enum status sealing_derive(struct sealing *sealing, struct bytes pin);
 bool sealing_fits(const struct sealing *sealing, const struct keyring *keyring);

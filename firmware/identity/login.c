@@ -26,10 +26,6 @@ static uint32_t *presented_logins(struct bytes session_id) {
     return &presented[reused].logins;
 }
 
-static bool same(struct bytes a, struct bytes b) {
-    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
-}
-
 static bool same_key(const struct ssh_key *a, const struct ssh_key *b) {
     return memcmp(a->fingerprint, b->fingerprint, FINGERPRINT_SIZE) == 0;
 }

@@ -233,9 +233,9 @@ bool Store::unlocked() const {
 }
 
 Bytes Store::sign(const Key &key, std::uint32_t scheme, std::uint32_t salt_size, std::string_view data) {
+    // The name may have passed to another key since the program found this one.
     return ask(u32(COMMAND_KEY_SIGN) + folder_ + string(key.name) + u32(scheme) + u32(salt_size) +
-                   u32(data.size()),
-               data);
+               string(Bytes(data)) + string(key.public_key));
 }
 
 } // namespace token

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from pysecube._link import native_file
@@ -172,12 +173,16 @@ class Cryptoki:
 
     def log_in(self):
         """A session, and the handle of the private Ed25519 key."""
-        session, found, count = self.session(), longs(0), longs(0)
+        session = self.session()
         assert self("Login", session, 1, PIN, len(PIN)) == 0
+        return session, self.find(session)
+
+    def find(self, session):
+        found, count = longs(0), longs(0)
         label = ctypes.create_string_buffer(b"ed25519")
         assert self("FindObjectsInit", session, longs(CKA_LABEL, ctypes.addressof(label), 7), 1) == 0
         assert self("FindObjects", session, found, 1, count) == self("FindObjectsFinal", session) == 0
-        return session, found[0]
+        return found[0]
 
     def sign(self, session, key, data):
         """The signature, or the error's code."""
@@ -225,6 +230,15 @@ def test_calls_follow_the_standard_and_threads_share_one_device(module, private)
     assert module.sign(*module.log_in(), b"a") == out.raw
     assert module("Logout", session) == 0
     assert module.sign(session, key, b"a") == NOT_LOGGED_IN
+
+
+def test_handle_of_a_deleted_key_does_not_sign_with_its_successor(module, store):
+    session, key = module.log_in()
+    store.delete("ed25519")
+    successor = Ed25519PrivateKey.generate()
+    store.import_key("ed25519", pkcs8(successor), SIGN)
+    assert module.sign(session, key, b"a") == KEY_HANDLE_INVALID
+    assert module.sign(session, module.find(session), b"a") == successor.sign(b"a")
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
