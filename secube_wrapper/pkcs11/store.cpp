@@ -190,7 +190,7 @@ std::vector<Key> Store::list() {
         return {};
     check(status);
     Reader fields(answer);
-    unlocked_ = fields.number();
+    unlocked_ = fields.number() && unlocked_; // Only C_Login logs in, whatever the link remembers.
     std::vector<Key> keys;
     for (std::uint32_t left = fields.number(); left; left--) {
         const Bytes name = fields.string();

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from pysecube._link import native_file
 from pysecube.keys import Policy, Purpose
-from tests.support.keys import PIN, pkcs8, service
+from tests.support.keys import PIN, STORE, pkcs8, service, write_empty_store
 from tests.support.programs import run_rvtee
 from tests.support.tools import free_port, listening, need, wait_until
 
@@ -239,6 +239,16 @@ def test_handle_of_a_deleted_key_does_not_sign_with_its_successor(module, store)
     store.import_key("ed25519", pkcs8(successor), SIGN)
     assert module.sign(session, key, b"a") == KEY_HANDLE_INVALID
     assert module.sign(session, module.find(session), b"a") == successor.sign(b"a")
+
+
+def test_store_that_comes_back_does_not_log_in_again_by_itself(module, state):
+    session, key = module.log_in()
+    ours = (state / STORE).read_bytes()
+    write_empty_store(state)
+    assert module.sign(session, key, b"a") == module("Logout", session) == NOT_LOGGED_IN
+    (state / STORE).write_bytes(ours)
+    module.find(session)
+    assert module.sign(session, key, b"a") == NOT_LOGGED_IN
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
