@@ -138,14 +138,15 @@ class KeyStore:
     def _list(self) -> Reader:
         return Reader(self._ask(KeyCommand.KEY_LIST, self._folder, _LIST_CAPACITY))
 
-    def listing(self) -> list[Key]:
-        """Needs no PIN, but only an unlocked store's list is authenticated. With no store it is refused."""
+    def listing(self, *, authenticated: bool = False) -> list[Key]:
+        """Needs no PIN, unless it must be `authenticated` by the seal. With no store it is refused."""
         reply = self._list()
-        reply.number()
+        if not reply.number() and authenticated:
+            raise Refused(Status.LOCKED, KeyCommand.KEY_LIST.name)
         return [_read_key(reply) for _ in range(reply.number())]
 
-    def key(self, name: str) -> Key:
-        for key in self.listing():
+    def key(self, name: str, *, authenticated: bool = False) -> Key:
+        for key in self.listing(authenticated=authenticated):
             if key.name == name:
                 return key
         raise Refused(Status.NO_SUCH_KEY, KeyCommand.KEY_LIST.name)
@@ -165,7 +166,7 @@ class KeyStore:
         hosts = b"".join(map(_read_fingerprint, policy.allowed_hosts))
         fields = strings(_encoded(name)) + numbers(policy.purpose, policy.allow_presented)
         self._ask_slowly(KeyCommand.KEY_ADD, fields + strings(hosts, _encoded(kind), pkcs8))
-        return self.key(name)
+        return self.key(name, authenticated=True)
 
     def generate(self, name: str, kind: str, policy: Policy) -> Key:
         """`kind` is SSH's name, such as `ssh-ed25519`. The key is on the disk when this returns."""

@@ -56,10 +56,10 @@ def _policy_options(command: _Command) -> _Command:
     return command
 
 
-def _readable_store() -> KeyStore:
-    """Public keys need no PIN. With one at hand, the device also checks their seal."""
+def _readable_store() -> tuple[KeyStore, bool]:
+    """Public keys need no PIN. With one at hand the store is unlocked, and their seal must be checked."""
     current = settings.current()
-    return access.unlocked_store(current) if current.pin_file else access.store_for(current)
+    return (access.unlocked_store(current), True) if current.pin_file else (access.store_for(current), False)
 
 
 @click.group()
@@ -128,7 +128,8 @@ def import_key(
 def list_keys() -> None:
     """Print each key's name, type, purpose, fingerprint and limits."""
     try:
-        keys = _readable_store().listing()
+        store, unlocked = _readable_store()
+        keys = store.listing(authenticated=unlocked)
     except Refused as refusal:
         if refusal.status is not Status.NO_STORE:
             raise
@@ -152,7 +153,8 @@ def list_keys() -> None:
 @reported()
 def public(name: str, pem: bool) -> None:
     """Print a public key, as a line for authorized_keys."""
-    found = _readable_store().key(name)
+    store, unlocked = _readable_store()
+    found = store.key(name, authenticated=unlocked)
     click.echo(formats.public_pem(found).rstrip() if pem else formats.public_line(found))
 
 

@@ -117,7 +117,7 @@ class _Client(socketserver.BaseRequestHandler):
             return _FAILURE
 
     def _keys(self) -> list[Key]:
-        listing = access.unlocked_store(self.server.settings).listing()
+        listing = access.unlocked_store(self.server.settings).listing(authenticated=True)
         return [key for key in listing if key.policy.purpose is Purpose.SSH]
 
     def _identities(self) -> bytes:

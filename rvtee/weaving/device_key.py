@@ -26,7 +26,7 @@ class DeviceKey(PKey):
         self.comment = name
         self._settings = settings.current()
         try:
-            self._key = access.unlocked_store(self._settings).key(name)
+            self._key = access.unlocked_store(self._settings).key(name, authenticated=True)
         except (DeviceFailure, Refused) as error:
             raise DeviceError(f"Identity key {name!r}: {error}") from None
         if self._key.policy.purpose is not Purpose.SSH:

@@ -7,8 +7,9 @@ from click.testing import CliRunner
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
+from pysecube.keys import KeyStore, Policy
 from rvtee.cli import main
-from tests.support.keys import STORE, fingerprint, pkcs8, private_keys
+from tests.support.keys import STORE, fingerprint, pkcs8, private_keys, write_empty_store
 from tests.support.programs import run_rvtee
 from tests.support.sshd import keygen, public_line
 from tests.support.terminal import on_terminal, without_terminal
@@ -92,6 +93,20 @@ def test_damaged_store_is_reported_and_kept(state, command):
     (state / STORE).write_bytes(b"damaged")
     assert "is damaged" in key(*command, status=2)
     assert (state / STORE).read_bytes() == b"damaged"
+
+
+@pytest.mark.parametrize("command", [["list"], ["public", "a"], ["generate", "a"]])
+def test_key_of_a_store_swapped_in_at_the_last_moment_is_not_printed(store, state, monkeypatch, command):
+    store.generate("a", "ssh-ed25519", Policy())
+    foreign, listing = (state / STORE).read_bytes(), KeyStore.listing
+    write_empty_store(state)
+
+    def swap_and_list(self, **options):
+        (state / STORE).write_bytes(foreign)
+        return listing(self, **options)
+
+    monkeypatch.setattr(KeyStore, "listing", swap_and_list)
+    assert "is locked" in key(*command, status=2)
 
 
 def test_token_keeps_no_identity_keys():
