@@ -112,9 +112,13 @@ enum status login_admit(const struct record *key, struct connection *made_on, co
         return STATUS_WRONG_SESSION;
     if (!allows(&key->policy, &host))
         return STATUS_HOST_NOT_ALLOWED;
-    uint32_t *logins = made_on ? &made_on->logins : presented_logins(binding->session_id);
-    if (*logins == LOGINS_PER_SESSION)
+    /* A made session can be presented too, so a key that takes both bindings is counted in both places. */
+    uint32_t *shown = key->policy.allow_presented ? presented_logins(binding->session_id) : NULL;
+    if ((made_on && made_on->logins == LOGINS_PER_SESSION) || (shown && *shown == LOGINS_PER_SESSION))
         return STATUS_LOGINS_EXHAUSTED;
-    ++*logins;
+    if (made_on)
+        made_on->logins++;
+    if (shown)
+        ++*shown;
     return STATUS_OK;
 }

@@ -132,8 +132,17 @@ def test_tied_key_logs_in_to_its_hosts_alone_and_only_so_often(device, store, ho
     peer, binding = exchange(device, hosts[0])
     for _ in range(8):
         log_in(store, key, binding, peer if made else None)
+    for made_on in (peer, None):
+        with refused(Status.LOGINS_EXHAUSTED):
+            log_in(store, key, binding, made_on)
+
+
+def test_key_for_made_bindings_alone_is_bounded_too(device, store, hosts, key):
+    peer, binding = exchange(device, hosts[0])
+    for _ in range(8):
+        log_in(store, key, binding, peer)
     with refused(Status.LOGINS_EXHAUSTED):
-        log_in(store, key, binding, peer if made else None)
+        log_in(store, key, binding, peer)
 
 
 def test_host_signature_of_each_type_is_really_verified(store, hosts):
