@@ -83,6 +83,14 @@ static enum status check_name_is_free(struct change *change, struct bytes name, 
     return status == STATUS_OK && keyring_find(&change->keyring, name) ? STATUS_NAME_TAKEN : status;
 }
 
+/* Under a second name, a key of purpose ssh would sign anything. */
+static bool has_another_purpose(const struct keyring *keyring, const struct record *record) {
+    for (const struct record *kept = keyring->records; kept < keyring->records + keyring->count; kept++)
+        if (kept->policy.purpose != record->policy.purpose && same(kept->public_key, record->public_key))
+            return true;
+    return false;
+}
+
 static enum status store_key(struct change *change, struct record record, EVP_PKEY *key) {
     uint8_t public_key[MAX_PUBLIC_KEY];
     struct writer out = {public_key, sizeof public_key, false};
@@ -92,6 +100,8 @@ static enum status store_key(struct change *change, struct record record, EVP_PK
     uint8_t *encoded = private_key_encode(key, &record.private_key.size);
     record.private_key.data = encoded;
     enum status status = encoded ? check_name_is_free(change, record.name, true) : STATUS_CRYPTO_FAILED;
+    if (status == STATUS_OK && has_another_purpose(&change->keyring, &record))
+        status = STATUS_WRONG_PURPOSE;
     if (status == STATUS_OK)
         status = keyring_save(&change->keyring, &record, NULL, change->sealing, change->folder);
     OPENSSL_clear_free(encoded, record.private_key.size);

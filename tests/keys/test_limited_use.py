@@ -80,6 +80,14 @@ def test_purposes_do_not_mix(device, store, hosts, key):
         log_in(store, store.generate("signer", ED25519, Policy(Purpose.SIGN)), binding, peer)
 
 
+@pytest.mark.parametrize(("first", "second"), [(Purpose.SSH, Purpose.SIGN), (Purpose.SIGN, Purpose.SSH)])
+def test_one_key_cannot_be_imported_for_both_purposes(store, private, first, second):
+    kept = store.import_key("one", pkcs8(private["ed25519"]), Policy(first))
+    with refused(Status.WRONG_PURPOSE):
+        store.import_key("two", pkcs8(private["ed25519"]), Policy(second))
+    assert store.listing() == [kept]
+
+
 def test_made_binding_serves_only_its_own_live_connection(device, store, state, hosts, key):
     (peer, binding), (second, second_binding) = exchange(device, hosts[0]), exchange(device, hosts[0])
     with refused(Status.WRONG_SESSION):
