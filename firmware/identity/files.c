@@ -117,6 +117,8 @@ static bool write_draft(const struct store *store, int folder, struct bytes cont
 }
 
 enum status files_replace(const struct store *store, int folder, struct bytes content) {
+    if (content.size > LARGEST_STORE)
+        return STATUS_STORE_FULL;
     unlinkat(folder, store->draft, 0);
     if (write_draft(store, folder, content) && renameat(folder, store->draft, folder, store->name) == 0)
         return fsync(folder) == 0 ? STATUS_OK : STATUS_STORE_UNWRITABLE;

@@ -206,3 +206,22 @@ def test_full_store_refuses_a_key_and_keeps_the_rest(store):
     with refused(Status.STORE_FULL):
         store.generate("more", ED25519, large)
     assert len(store.listing()) == 31
+
+
+def test_store_never_grows_past_what_can_be_read(store, private):
+    def der(tag, content):
+        size = len(content).to_bytes((len(content).bit_length() + 7) // 8)
+        return bytes([tag]) + (size if len(content) < 128 else bytes([128 + len(size)]) + size) + content
+
+    key, public = private["rsa"].private_numbers(), private["rsa"].public_key().public_numbers()
+    # It is the same exponent modulo the group's order, in 400 kB.
+    padded = key.d + ((key.p - 1) * (key.q - 1) << 3_200_000)
+    fields = 0, public.n, public.e, padded, key.p, key.q, key.dmp1, key.dmq1, key.iqmp
+    numbers = b"".join(der(2, each.to_bytes(each.bit_length() // 8 + 1)) for each in fields)
+    version_and_algorithm = pkcs8(private["rsa"])[4:22]
+    large = der(0x30, version_and_algorithm + der(4, der(0x30, numbers)))
+    for number in range(10):
+        store.import_key(f"{number}", large, SIGN)
+    with refused(Status.STORE_FULL):
+        store.import_key("more", large, SIGN)
+    assert len(store.listing()) == 10
