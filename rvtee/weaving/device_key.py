@@ -62,9 +62,11 @@ class DeviceKey(PKey):
 
     def _rvtee_unlock(self) -> None:
         try:
-            access.unlocked_store(self._settings)
+            stored = access.unlocked_store(self._settings).key(self._key.name, authenticated=True)
         except (DeviceFailure, Refused) as error:
             raise DeviceError(f"Identity key {self._key.name!r}: {error}") from None
+        if stored.public_key != self._key.public_key:
+            raise DeviceError(f"Identity key {self._key.name!r} was replaced; make a new DeviceKey")
 
     def sign_ssh_data(self, data: bytes, algorithm: str | None = None) -> Message:
         """The device reads the algorithm from `data`. This runs on the reader thread, so it never prompts."""

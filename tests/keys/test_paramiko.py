@@ -134,6 +134,15 @@ def test_new_device_is_unlocked_on_the_callers_thread(sshd, key, monkeypatch):
     assert asked_on == [threading.current_thread()]
 
 
+def test_deleted_or_replaced_key_is_a_device_error(store, sshd, key):
+    store.delete("key")
+    with pytest.raises(rvtee.DeviceError, match="no key of that name"):
+        sshd.connect(pkey=key)
+    store.generate("key", ED25519, Policy())
+    with pytest.raises(rvtee.DeviceError, match="was replaced"):
+        sshd.connect(pkey=key)
+
+
 def test_it_is_a_pkey_with_no_way_out(store, key):
     public = paramiko.Ed25519Key(data=key.asbytes())
     assert (key, hash(key), key.get_bits(), key.fingerprint) == (
