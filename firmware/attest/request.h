@@ -35,14 +35,4 @@ struct gate {
 const char *request_admit(struct gate *gate, struct bytes message, uint64_t now, struct request *request,
                           struct crypto_mac *mac);
 
-static inline uint64_t read_u64(struct reader *reader) {
-    uint64_t high = read_u32(reader);
-    return high << 32 | read_u32(reader);
-}
-
-static inline void write_u64(struct writer *writer, uint64_t value) {
-    write_u32(writer, (uint32_t)(value >> 32));
-    write_u32(writer, (uint32_t)value);
-}
-
 #endif

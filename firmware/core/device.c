@@ -39,8 +39,7 @@ static enum status command_hello(struct call *call) {
 static enum status command_usage(struct call *call) {
     write_u32(&call->out, call->link->connections);
     write_u32(&call->out, call->device->memory_locked);
-    write_u32(&call->out, (uint32_t)(call->link->busy_ns >> 32));
-    write_u32(&call->out, (uint32_t)call->link->busy_ns);
+    write_u64(&call->out, call->link->busy_ns);
     return STATUS_OK;
 }
 

@@ -48,6 +48,11 @@ static inline uint32_t read_u32(struct reader *reader) {
     return field.size ? load_u32(field.data) : 0;
 }
 
+static inline uint64_t read_u64(struct reader *reader) {
+    uint64_t high = read_u32(reader);
+    return high << 32 | read_u32(reader);
+}
+
 static inline struct bytes read_string(struct reader *reader) {
     return read_bytes(reader, read_u32(reader));
 }
@@ -78,6 +83,11 @@ static inline void write_u32(struct writer *writer, uint32_t value) {
     uint8_t field[4];
     store_u32(field, value);
     write_bytes(writer, field, sizeof field);
+}
+
+static inline void write_u64(struct writer *writer, uint64_t value) {
+    write_u32(writer, (uint32_t)(value >> 32));
+    write_u32(writer, (uint32_t)value);
 }
 
 static inline void write_string(struct writer *writer, struct bytes value) {

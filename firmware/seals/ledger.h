@@ -24,14 +24,4 @@ enum status ledger_take(int folder, uint32_t user, const uint8_t *traces, struct
 
 bool sha256(struct bytes data, uint8_t *digest);
 
-static inline uint64_t read_u64(struct reader *reader) {
-    uint64_t high = read_u32(reader);
-    return high << 32 | read_u32(reader);
-}
-
-static inline void write_u64(struct writer *writer, uint64_t value) {
-    write_u32(writer, (uint32_t)(value >> 32));
-    write_u32(writer, (uint32_t)value);
-}
-
 #endif
