@@ -5,21 +5,20 @@ something there, so bulk data costs a handful of calls however many properties a
 a cache of pure functions: two threads that race compute the same entry.
 """
 
-from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from math import inf
 
-from rvtee.monitors.automaton import Property, Rule
+import msgspec
+
+from rvtee.monitors.automaton import Property
 from rvtee.monitors.fact import Fact
+from rvtee.monitors.plan import Plan
+from rvtee.monitors.step import Place, Step, Turns, step_of
 from rvtee.monitors.verdict import Outcome, Verdict
 
-MOST_PLANS = 20_000
+MOST_ENTRIES = 20_000
+ENTRIES_A_PLAN = 10  # an unrolled plan takes that much more memory than a node
 CUT_SHORT = "the trace is cut short"
-
-Place = tuple[str, Outcome]
-# A call, the answer from it that changes nothing, the property's index, and the rule that any other answer is
-# for. Where the step has no rule, the answer is a pair of a rule and its answer.
-Step = tuple[Callable[[Any, Any], Any], bool | None, int, Rule | None]
 
 
 class Node:
@@ -27,9 +26,18 @@ class Node:
 
     def __init__(self, places: tuple[Place, ...]) -> None:
         self.places = places
-        self.plans: dict[type[Fact], dict[int | None, tuple[Step, ...]]] = {}
-        self.moves: dict[tuple[int, str, Outcome], Node] = {}
+        self.plans: dict[type[Fact], dict[int | None, Plan]] = {}
+        self.moves: dict[Turns, Move] = {}
         self.verdicts: dict[bool, list[Verdict]] = {}
+
+
+class Move(msgspec.Struct, frozen=True):
+    """All that some turns do. Properties are given by index."""
+
+    target: Node
+    entered: tuple[tuple[int, str], ...]
+    seconds_left: tuple[tuple[int, float], ...]
+    conclusions: Turns
 
 
 class Product:
@@ -39,28 +47,40 @@ class Product:
         self.start = Node(tuple((each.start, Outcome.UNEXERCISED) for each in properties))
         self._nodes = {self.start.places: self.start}
         self._steps: dict[tuple[type[Fact], int | None], dict[tuple[int, Place], Step | None]] = {}
-        self._planned = 0
+        self._plans: dict[tuple[type[Fact], tuple[Step, ...]], Plan] = {}
+        self._entries = 0
 
-    def move(self, node: Node, index: int, state: str, outcome: Outcome) -> Node:
-        target = node.moves.get((index, state, outcome))
-        if target is None:
-            places = (*node.places[:index], (state, outcome), *node.places[index + 1 :])
-            target = node.moves[index, state, outcome] = self._nodes.setdefault(places, Node(places))
-        return target
+    def move(self, node: Node, turns: Turns) -> Move:
+        self._count_entry(node)
+        places, seconds_left = list(node.places), []
+        for turn in turns:
+            places[turn.index] = (turn.to or places[turn.index][0], turn.outcome)
+            deadlines = self.properties[turn.index].deadlines
+            if deadlines and (turn.to or turn.outcome is Outcome.VIOLATED):
+                seconds_left.append((turn.index, deadlines[turn.to].seconds if turn.to in deadlines else inf))
+        target = Node(tuple(places))
+        move = node.moves[turns] = Move(
+            self._nodes.setdefault(target.places, target),
+            tuple([(turn.index, turn.to) for turn in turns if turn.to]),
+            tuple(seconds_left),
+            tuple([turn for turn in turns if turn.concludes]),
+        )
+        return move
 
-    def plan(self, node: Node, kind: type[Fact], number: int | None) -> tuple[Step, ...]:
-        self._planned += 1
-        if self._planned > MOST_PLANS:
-            self._forget()
-        self._nodes.setdefault(node.places, node)
+    def plan(self, node: Node, kind: type[Fact], number: int | None) -> Plan:
+        self._count_entry(node)
         known = self._steps.setdefault((kind, number), {})
         steps = []
         for key in enumerate(node.places):
             if key not in known:
-                known[key] = _step(self.properties[key[0]], *key, kind, number)
+                known[key] = self._step(*key, kind, number)
             if step := known[key]:
                 steps.append(step)
-        plan = node.plans.setdefault(kind, {})[number] = tuple(steps)
+        plan = self._plans.get((kind, tuple(steps)))
+        if plan is None:
+            self._entries += ENTRIES_A_PLAN
+            plan = self._plans[kind, tuple(steps)] = Plan(tuple(steps))
+        node.plans.setdefault(kind, {})[number] = plan
         return plan
 
     def verdicts(self, node: Node, complete: bool) -> list[Verdict]:
@@ -74,55 +94,23 @@ class Product:
             ]
         return node.verdicts[complete]
 
-    def _forget(self) -> None:
+    def _step(self, index: int, place: Place, kind: type[Fact], number: int | None) -> Step | None:
+        owner, (state, outcome) = self.properties[index], place
+        if outcome is Outcome.VIOLATED:
+            return None
+        rules = [rule for rule in owner.rules if rule.applies(state, kind, number)]
+        return step_of(owner, index, place, rules) if rules else None
+
+    def _count_entry(self, node: Node) -> None:
         """Odd input can reach any number of nodes, and must not fill the memory."""
-        nodes, self._nodes, self._steps, self._planned = self._nodes, {}, {}, 0
-        for node in list(nodes.values()):
-            node.plans, node.moves = {}, {}
+        self._entries += 1
+        if self._entries > MOST_ENTRIES:
+            nodes, self._nodes, self._steps, self._plans, self._entries = self._nodes, {}, {}, {}, 0
+            for each in list(nodes.values()):
+                each.plans, each.moves = {}, {}
+        self._nodes.setdefault(node.places, node)
 
 
 @lru_cache(maxsize=16)
 def product_of(properties: tuple[Property, ...]) -> Product:
     return Product(properties)
-
-
-def _step(owner: Property, index: int, place: Place, kind: type[Fact], number: int | None) -> Step | None:
-    state, outcome = place
-    if outcome is Outcome.VIOLATED:
-        return None
-    choices: list[tuple[Rule, bool]] = []
-    for rule in owner.rules:
-        if rule.applies(state, kind, number):
-            stays = rule.to is None or (rule.to == state and state not in owner.deadlines)
-            choices.append((rule, stays and (rule.check is None or outcome is not Outcome.UNEXERCISED)))
-            if rule.when is None:
-                break
-    while choices:
-        rule, quiet = choices[-1]
-        if not quiet or rule.do or rule.check not in (None, True):
-            break
-        choices.pop()
-    if not choices:
-        return None
-    rule, quiet = choices[0]
-    if quiet and rule.when is None:
-        if callable(rule.check):
-            return rule.check, True, index, rule
-        if rule.do and rule.check is None:
-            return rule.do, None, index, rule
-    return _chooser(choices), True, index, None
-
-
-def _chooser(choices: list[tuple[Rule, bool]]) -> Callable[[Any, Any], Any]:
-    table = [(rule, rule.when, rule.do, rule.check, quiet) for rule, quiet in choices]
-
-    def choose(variables: object, fact: Fact) -> object:
-        for rule, when, do, check, quiet in table:
-            if when is None or when(variables, fact):
-                if do is not None:
-                    do(variables, fact)
-                answer = True if check is None else check(variables, fact) if callable(check) else check
-                return True if quiet and answer is True else (rule, answer)
-        return True
-
-    return choose

@@ -21,16 +21,23 @@ def is_etm(mac: str | None) -> bool:
     return mac is not None and "-etm@" in mac
 
 
-def directions(event: Agreement) -> list[tuple[str, str | None]]:
+def directions(event: Agreement) -> tuple[tuple[str, str | None], tuple[str, str | None]]:
     """The cipher and MAC out, then in. An AEAD cipher has no MAC of its own."""
-    pairs = ((event.cipher_out, event.mac_out), (event.cipher_in, event.mac_in))
-    return [(cipher, None if is_aead(cipher) else mac) for cipher, mac in pairs]
+    return (
+        (event.cipher_out, None if event.mac_out is None or is_aead(event.cipher_out) else event.mac_out),
+        (event.cipher_in, None if event.mac_in is None or is_aead(event.cipher_in) else event.mac_in),
+    )
 
 
-def _lacks_none(*lists: tuple[str, ...] | None) -> bool | None:
-    if any("none" in names for names in lists if names):
+def _lacks_none(names_out: tuple[str, ...] | None, names_in: tuple[str, ...] | None) -> bool | None:
+    if "none" in (names_out or ()) or "none" in (names_in or ()):
         return False
-    return None if None in lists else True
+    return None if names_out is None or names_in is None else True
+
+
+def _has_macs(_: object, event: Agreement) -> bool:
+    (_, mac_out), (_, mac_in) = directions(event)
+    return "none" not in (mac_out, mac_in)
 
 
 NO_NONE_CIPHER = Property(
@@ -75,7 +82,7 @@ NONE_MAC_WARNED = Property(
         require(
             Agreement,
             at="unwarned",
-            check=lambda _, e: all(mac != "none" for _, mac in directions(e)),
+            check=_has_macs,
             message="the client agreed on the MAC none, and no warning reached the user",
         ),
     ],
@@ -138,6 +145,8 @@ class Negotiation(msgspec.Struct):
             if wanted is None or listed is None:
                 answer = None
                 continue
+            if wanted and chosen == wanted[0] and chosen in listed and not chosen.startswith(_MARKERS):
+                continue
             shared = set(listed)
             due = next((name for name in wanted if name in shared and not name.startswith(_MARKERS)), None)
             if chosen != due:
@@ -169,8 +178,9 @@ def is_weak(name: str) -> bool:
 
 
 def _weak_names(event: Agreement) -> list[str]:
-    names = [event.kex, event.host_key, *(name for pair in directions(event) for name in pair)]
-    return [name for name in dict.fromkeys(names) if name and is_weak(name)]
+    ours, theirs = directions(event)
+    names = dict.fromkeys((event.kex, event.host_key, *ours, *theirs))
+    return [name for name in names if name and is_weak(name)]
 
 
 class Strength(msgspec.Struct):

@@ -102,16 +102,16 @@ class Channels(msgspec.Struct):
         channel = self.by_theirs.get(event.channel)
         if channel is None or event.amount is None:
             return self._judge_stray(event)
-        channel.their_window -= event.amount
-        return channel.their_window >= 0 or self._refute()
+        channel.their_window = left = channel.their_window - event.amount
+        return True if left >= 0 else self._refute()
 
     def within_our_window(self, event: Receive) -> bool | None:
         channel = self.by_ours.get(event.channel)
         if channel is None or event.amount is None:
             return self._judge_stray(event)
-        channel.our_window -= event.amount
+        channel.our_window = left = channel.our_window - event.amount
         return (
-            channel.our_window + channel.tolerance >= 0
+            left + channel.tolerance >= 0
             or channel.sent_close  # data for a closed channel is not kept
             or channel.received_close
             or self._refute()

@@ -229,7 +229,10 @@ class Strictness(msgspec.Struct):
         ours, theirs = self.first_lists.get(True), self.first_lists.get(False)
         if ours is None or theirs is None:
             return None
-        return any(client in ours and server in theirs for client, server in _STRICT_MARKERS)
+        for client, server in _STRICT_MARKERS:  # noqa: SIM110 (a generator would triple the cost)
+            if client in ours and server in theirs:
+                return True
+        return False
 
     def mode_as_agreed(self, event: Agreement) -> bool | None:
         agreed = self.agreed()

@@ -1,4 +1,7 @@
-"""The binary packet layer. These checks run on every packet, so each is one short call."""
+"""The binary packet layer. These checks run on every packet, so each is one short call.
+
+Variables that every packet changes are in plain slots, which Python writes faster than a Struct's fields.
+"""
 
 import msgspec
 
@@ -25,7 +28,7 @@ def _subject(event: Packets) -> str:
     return f"{name_of(event.msg)} was {'sent' if isinstance(event, Send) else 'accepted'}"
 
 
-class Keys(msgspec.Struct):
+class Keys(msgspec.Struct, gc=False):
     exchange: int = 1
 
     def are_current(self, event: Packets) -> bool | None:
@@ -75,9 +78,10 @@ NEW_KEYS_IN = _new_keys(
 
 
 def _padding_fits(_: object, event: Packets) -> bool | None:
-    if event.shapes is None:
+    shapes = event.shapes
+    if shapes is None:
         return None
-    for length, padding in event.shapes:  # noqa: SIM110 (a generator would triple the cost)
+    for length, padding in shapes:  # noqa: SIM110 (a generator would triple the cost)
         if padding < 4 or padding > 255 or padding >= length:
             return False
     return True
@@ -112,7 +116,7 @@ PADDING_LENGTH = Property(
 )
 
 
-class Blocks(msgspec.Struct):
+class Blocks(msgspec.Struct, gc=False):
     """For each direction, the block size and what `packet_length` must leave when divided by it."""
 
     block_out: int = SMALLEST_BLOCK
@@ -124,20 +128,24 @@ class Blocks(msgspec.Struct):
     def note(self, event: Agreement) -> None:
         self.agreed = event
 
-    def aligned(self, event: Packets) -> bool | None:
-        if type(event) is Send:
-            block, rest = self.block_out, self.rest_out
-        else:
-            block, rest = self.block_in, self.rest_in
+    def aligned_out(self, event: Packets) -> bool | None:
         if event.shapes is None:
             return None
         for length, _ in event.shapes:
-            if length % block != rest:
-                return None if rest is None else False
+            if length % self.block_out != self.rest_out:
+                return None if self.rest_out is None else False
+        return True
+
+    def aligned_in(self, event: Packets) -> bool | None:
+        if event.shapes is None:
+            return None
+        for length, _ in event.shapes:
+            if length % self.block_in != self.rest_in:
+                return None if self.rest_in is None else False
         return True
 
     def aligned_then_change(self, event: Packets) -> bool | None:
-        answer = self.aligned(event)
+        answer = self.aligned_out(event) if type(event) is Send else self.aligned_in(event)
         if answer is False:
             return False
         block, rest = SMALLEST_BLOCK, None
@@ -167,7 +175,8 @@ BLOCK_ALIGNMENT = Property(
     rules=[
         on(Agreement, do=Blocks.note),
         require(Packets, NEWKEYS, check=Blocks.aligned_then_change, message=Blocks.fault),
-        require(Packets, check=Blocks.aligned, message=Blocks.fault),
+        require(Send, check=Blocks.aligned_out, message=Blocks.fault),
+        require(Receive, check=Blocks.aligned_in, message=Blocks.fault),
         require(
             Framing,
             check=lambda _, e: (e.packet_length + LENGTH_FIELD) % max(e.block_size, SMALLEST_BLOCK) == 0,
@@ -177,7 +186,7 @@ BLOCK_ALIGNMENT = Property(
 )
 
 
-class Integrity(msgspec.Struct):
+class Integrity(msgspec.Struct, gc=False):
     next_has_mac: bool = True
 
     def note(self, event: Agreement) -> None:
@@ -224,19 +233,21 @@ MAC_VERIFIED = Property(
 )
 
 
-class Wear(msgspec.Struct):
-    size: int = 0
-    count: int = 0
+class Wear:
+    __slots__ = ("count", "size")
+
+    def __init__(self) -> None:
+        self.size = self.count = 0
 
     def reset(self, _: Receive) -> None:
         self.size = self.count = 0
 
     def within_limits(self, event: Packets) -> bool | None:
-        self.count += event.count
+        self.count = count = self.count + event.count
         if event.size is None:
-            return None if self.count <= KEY_PACKETS else False
-        self.size += event.size
-        return self.size <= KEY_BYTES and self.count <= KEY_PACKETS
+            return None if count <= KEY_PACKETS else False
+        self.size = size = self.size + event.size
+        return size <= KEY_BYTES if count <= KEY_PACKETS else False
 
     def totals_within_limits(self, event: Usage) -> bool:
         self.size, self.count = event.size, event.count
@@ -266,11 +277,14 @@ REKEY_IN_TIME = Property(
 )
 
 
-class Sequence(msgspec.Struct):
-    next_out: int | None = 0
-    next_in: int | None = 0
-    strict: bool | None = None
-    expected: int | None = None  # kept for the message
+class Sequence:
+    __slots__ = ("expected", "next_in", "next_out", "strict")
+
+    def __init__(self) -> None:
+        self.next_out: int | None = 0
+        self.next_in: int | None = 0
+        self.strict: bool | None = None
+        self.expected: int | None = None  # kept for the message
 
     def note(self, event: Agreement) -> None:
         if self.strict is None:
@@ -323,12 +337,15 @@ SEQUENCE_NUMBERS = Property(
 
 
 def _within_limit(_: object, event: Receive) -> bool | None:
-    for length, _padding in event.shapes or ():
+    shapes, largest = event.shapes, event.largest
+    if largest is not None and largest > LARGEST_PACKET:
+        return False
+    if shapes is None:
+        return None
+    for length, _padding in shapes:
         if length > LARGEST_PACKET:
             return False
-    if event.largest is None:
-        return None
-    return event.largest <= LARGEST_PACKET and (event.shapes is not None or None)
+    return None if largest is None else True
 
 
 def _size_fault(_: object, event: Receive) -> str:

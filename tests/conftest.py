@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.fixtures import *  # noqa: F403
+from tests.support.unrolling import either_form_of_plan  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -77,8 +77,9 @@ class Judge:
 
     def conclude(self, draft: Checked) -> Checked:
         """Add the explanations to a result that has its verdicts."""
-        violated = {verdict.property for verdict in draft.verdicts if verdict.verdict is Outcome.VIOLATED}
-        draft.violations.extend(each for each in self.violations if each.verdict.property in violated)
+        if self.violations:
+            violated = {each.property for each in draft.verdicts if each.verdict is Outcome.VIOLATED}
+            draft.violations.extend(each for each in self.violations if each.verdict.property in violated)
         if self._timeline:
             kept = chain(enumerate(self._first), enumerate(self._latest, self._seen - len(self._latest)))
             moments = {at: moment(event, at, self._first[0].timestamp) for at, event in kept}
@@ -109,7 +110,9 @@ class OwnTrace:
             note = "its last line, the end event, is cut short"
         else:
             note = "recording stopped at its size limit" if reader.capped else "it has no end event"
-        verdicts = mark_waived(self.judge.monitor.verdicts(reader.ended), header)
+        verdicts = self.judge.monitor.verdicts(reader.ended)
+        if self.judge.violations:
+            verdicts = mark_waived(verdicts, header)
         host, port = header.get("host"), header.get("port")
         return self.judge.conclude(
             Checked(self.name, FORMAT, host, port, reader.events, reader.complete, note, verdicts, [], [])

@@ -1,3 +1,4 @@
+from functools import partial
 from math import inf
 
 import pytest
@@ -13,11 +14,14 @@ from rvtee.monitors import (
     forbid,
     load_properties,
     on,
+    plan,
     product,
     require,
 )
 from rvtee.monitors.fact import Fact
 from tests.support.conversation import Conversation
+
+pytestmark = pytest.mark.usefixtures("either_form_of_plan")
 
 
 class Knock(Fact):
@@ -93,6 +97,34 @@ def test_a_property_that_raises_is_violated_and_spares_the_others():
     assert "ZeroDivisionError" in found[0].message
 
 
+@pytest.mark.parametrize("part", ["when", "message"])
+def test_a_guard_or_a_message_that_raises_is_a_violation_too(part):
+    [verdict] = run(Knock(1), door=make(forbid(Knock, **{part: lambda v, e: 1 / 0}))).verdicts()
+    assert (verdict.verdict, "ZeroDivisionError" in verdict.message) == ("violated", True)
+
+
+def test_any_callable_can_be_a_check():
+    limit = 2
+    checks = [
+        lambda v, e, *, most=limit: e.msg <= most,
+        lambda v, e, least=0: least < e.msg <= limit,
+        partial(lambda most, v, e: e.msg <= most, limit),
+    ]
+    for check in checks:
+        assert run(Knock(1), Knock(3), door=make(require(Knock, check=check))).verdicts()[0].event == 1
+
+
+def test_a_long_path_keeps_its_last_states():
+    monitor = run(*[Knock(1), Knock(2)] * 100)
+    assert monitor.path(100) == tuple((id, "shut" if id % 2 else "open") for id in range(192, 200))
+
+
+def test_a_plan_that_is_unrolled_in_mid_connection_judges_each_event_once(monkeypatch):
+    monkeypatch.setattr(plan, "USES_BEFORE_UNROLLING", 3)
+    counted = make(require(Knock, check=lambda seen, e: seen.append(e) or len(seen) < 10), variables=list)
+    assert run(*[Knock(1)] * 20, door=counted).verdicts()[0].event == 9
+
+
 def test_monitors_share_no_variables():
     once = make(require(Knock, check=lambda seen, e: seen.append(e) or len(seen) < 2), variables=list)
     assert [run(Knock(1), door=once).verdicts()[0].verdict for _ in range(2)] == ["held", "held"]
@@ -124,7 +156,7 @@ def test_the_cached_plans_agree_with_the_table(facts):
 def test_dropping_the_cache_in_mid_connection_changes_nothing(monkeypatch):
     c = Conversation().whole().send(4)
     expected = c.verdicts()
-    monkeypatch.setattr(product, "MOST_PLANS", 3)
+    monkeypatch.setattr(product, "MOST_ENTRIES", 3)
     product.product_of.cache_clear()
     assert c.verdicts() == expected
 

@@ -13,6 +13,8 @@ from rvtee.properties import CATALOGUE
 from rvtee.properties import events as ev
 from tests.support.conversation import WINDOW, Conversation, suite
 
+pytestmark = pytest.mark.usefixtures("either_form_of_plan")
+
 ETM = "hmac-sha2-512-etm@openssh.com"
 LAX = suite(strict=False)
 

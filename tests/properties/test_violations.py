@@ -6,6 +6,8 @@ from rvtee.properties import CATALOGUE
 from rvtee.properties import events as ev
 from tests.support.conversation import WINDOW, Conversation, suite
 
+pytestmark = pytest.mark.usefixtures("either_form_of_plan")
+
 CTR = suite("aes128-ctr", "hmac-sha2-256")
 LAX = suite(strict=False)
 ETM = "hmac-sha2-256-etm@openssh.com"
