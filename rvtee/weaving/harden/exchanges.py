@@ -8,7 +8,7 @@ from paramiko import SSHException
 
 from rvtee.properties import messages as numbers
 from rvtee.weaving.errors import HandshakeTimeout, PeerFault
-from rvtee.weaving.harden.outbox import Outbox
+from rvtee.weaving.harden.outbox import POLL_SECONDS, Outbox
 from rvtee.weaving.loom import Proceed, advise, substitute
 from rvtee.weaving.messages import StrictMessage, excerpt
 
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 REKEY_PROPERTY = 18
 # Half of that property's limit, so that an exchange ends in time.
 _REKEY_PACKETS = 1 << 27
-_POLL_SECONDS = 0.1
 _SLOW_LINK_PATIENCE = 20
 _LONGEST_DATA_FIELDS = 12
 
@@ -127,7 +126,7 @@ class Exchanges:
                     transport._send_kex_init()
             with self._finished:
                 if self.running:
-                    self._finished.wait(_POLL_SECONDS)
+                    self._finished.wait(POLL_SECONDS)
 
     def _verify_key(self, proceed: Proceed, host_key: bytes, signature: bytes) -> Any:
         if self._host_key not in (None, host_key):

@@ -26,9 +26,10 @@ if TYPE_CHECKING:
     from rvtee.weaving.connection import Connection
 
 BATCH_BYTES = 15 << 15
+# How often a thread that waits for the reader looks whether the connection still stands.
+POLL_SECONDS = 0.1
 _MOST_HELD_REPLIES = 1 << 16
 _CLOSING_SECONDS = 2.0
-_POLL_SECONDS = 0.1
 _PART_OF_EXCHANGE = frozenset([numbers.UNIMPLEMENTED, *range(numbers.NEWKEYS, numbers.USERAUTH_REQUEST)])
 
 
@@ -42,6 +43,7 @@ class Outbox:
         self._transport = transport = connection.transport
         self._wire = Wire(connection)
         self._lock = threading.Lock()
+        self._main_thread = threading.main_thread().ident
         self._sealer_thread: int | None = None
         self._kexinit: bytes | None = None
         self._holding = True
@@ -86,7 +88,8 @@ class Outbox:
                 self._seal()
             finally:
                 self._lock.release()
-        self._wire.nudge()
+        if self._wire.backlog:
+            self._wire.nudge()
 
     def send_at_once(self, payload: bytes | None = None) -> None:
         """For the reader, and for what may cross a key exchange. A waiting KEXINIT goes first."""
@@ -115,7 +118,7 @@ class Outbox:
                 self._lock.release()
         self._shut = True
         self._released.set()
-        self._await(lambda: not self._wire.backlog, _POLL_SECONDS)
+        self._await(lambda: not self._wire.backlog, POLL_SECONDS)
 
     def finish(self) -> None:
         """Gives what was sent a moment to reach the server, as closing may make the kernel discard it."""
@@ -190,7 +193,7 @@ class Outbox:
 
     def _await_release(self) -> None:
         try:
-            while self._holding and not self._shut and not self._released.wait(_POLL_SECONDS):
+            while self._holding and not self._shut and not self._released.wait(POLL_SECONDS):
                 if not self._transport.active:
                     self._shut = True
                 self.check_deadline()
@@ -199,7 +202,7 @@ class Outbox:
             raise
 
     def _seal(self, urgent: bytes | None = None) -> None:
-        if threading.get_ident() == threading.main_thread().ident:
+        if threading.get_ident() == self._main_thread:
             uninterrupted(self._drain, urgent)
         else:
             self._drain(urgent)
@@ -245,19 +248,19 @@ class Outbox:
 
     def _take_batch(self) -> list[bytes]:
         batch = []
-        size = 0
+        room = BATCH_BYTES
         queue = self.queue
-        while queue and size < BATCH_BYTES:
+        while queue and room > 0:
             payload = queue.popleft()
             # Data is queued under its channel's lock, so it cannot follow a CLOSE.
             if payload[0] == numbers.CHANNEL_DATA or self._ledger.admit_outbound(payload):
                 batch.append(payload)
-                size += len(payload) - DATA_HEADER.size
+                room -= len(payload) - DATA_HEADER.size
         return batch
 
     def _hand_to_packetizer(self, batch: list[bytes]) -> None:
         packetizer = self._connection.device_packetizer
-        if packetizer is not None and (len(batch) > 1 or (batch and batch[0][0] == numbers.CHANNEL_DATA)):
+        if packetizer is not None and batch and (batch[0][0] == numbers.CHANNEL_DATA or len(batch) > 1):
             packetizer.send_payloads(batch)
         else:
             for payload in batch:

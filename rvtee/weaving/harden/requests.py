@@ -11,7 +11,7 @@ from paramiko.common import DEBUG, cMSG_GLOBAL_REQUEST
 
 from rvtee.weaving.errors import ConnectionClosed, ConnectionLost, PeerFault
 from rvtee.weaving.failures import raise_failure
-from rvtee.weaving.harden.outbox import Outbox
+from rvtee.weaving.harden.outbox import POLL_SECONDS, Outbox
 from rvtee.weaving.loom import substitute
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 _KEEPALIVE = "keepalive@lag.net"
 _MOST_UNANSWERED = 3  # OpenSSH's ServerAliveCountMax
-_POLL_SECONDS = 0.1
 
 
 class _Pending:
@@ -100,7 +99,7 @@ class Requests:
         self._outbox.flush()
         if not wait:
             return None
-        while not pending.answered.wait(_POLL_SECONDS):
+        while not pending.answered.wait(POLL_SECONDS):
             if not transport.active:
                 raise_failure(self._connection)
                 break

@@ -12,7 +12,8 @@ from rvtee.weaving.loom import Proceed, advise
 if TYPE_CHECKING:
     from rvtee.weaving.connection import Connection
 
-_POLL_SECONDS = 0.005
+# Paramiko signals no event when the service is accepted, and each login waits for that.
+_ACCEPT_POLL_SECONDS = 0.005
 
 
 class _Answer:
@@ -56,7 +57,7 @@ def attach(connection: "Connection") -> None:
                     and time.monotonic() - asked_at > transport.auth_timeout
                 ):
                     raise AuthenticationException("Authentication timeout.")
-                time.sleep(_POLL_SECONDS)
+                time.sleep(_ACCEPT_POLL_SECONDS)
             transport.auth_handler = transport.get_auth_handler()
             _Answer(transport.auth_handler)
         proceed()
