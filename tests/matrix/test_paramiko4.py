@@ -110,6 +110,13 @@ def test_gssapi_exchange_works_and_says_that_its_keys_are_in_python(start_sshd):
 
 
 @pytest.mark.usefixtures("kerberos")
+def test_paramikos_fault_in_a_gssapi_exchange_is_not_blamed_on_the_server(start_sshd):
+    server = start_sshd(*GSS_SERVER, "GSSAPIKeyExchange yes", "GSSAPIKexAlgorithms gss-group14-sha1-")
+    with pytest.raises(paramiko.SSHException, match="Paramiko's own GSSAPI key exchange raised TypeError"):
+        server.connect(gss_kex=True, **GSS_CLIENT)
+
+
+@pytest.mark.usefixtures("kerberos")
 def test_gssapi_login_alone_leaves_the_keys_in_the_device(start_sshd):
     with start_sshd(*GSS_SERVER).connect(gss_auth=True, **GSS_CLIENT) as client:
         assert output(client, "echo hi") == b"hi\n"

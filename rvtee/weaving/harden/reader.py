@@ -108,9 +108,15 @@ class Reader:
             problem = f"{type(error).__name__} while handling {numbers.name_of(msg)}"
             if msg in _CALLING_BACK:
                 raise CallbackFailed(f"The program's callback raised {problem}") from error
+            if isinstance(error, TypeError) and self._is_gssapi_step(msg):
+                raise SSHException(f"Paramiko's own GSSAPI key exchange raised {problem}: {error}") from error
             raise PeerFault(
                 f"The server sent a malformed message: {problem}: {excerpt(str(error))}"
             ) from error
+
+    def _is_gssapi_step(self, msg: int) -> bool:
+        """Paramiko 4.0's code for the fixed groups fails on a sound reply."""
+        return msg in numbers.KEX_METHOD and self._connection.negotiation.name.startswith("gss-")
 
     def _dispatch(self, msg: int, message: Any) -> None:
         transport = self._transport
