@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Self
 from pysecube._connection import Connection
 from pysecube._errors import DeviceFailure
 from pysecube._protocol import HANDLE_SIZE, VERSION, Command, numbers
-from pysecube._usb import Pin
 from pysecube._values import Info
 
 if TYPE_CHECKING:
+    from pysecube._usb import Pin
     from pysecube.keys import KeyStore
     from pysecube.seals import Chain
 
@@ -22,7 +22,7 @@ class Device:
     Threads may share it. A device that takes more than `timeout` seconds over one request counts as hung.
     """
 
-    def __init__(self, locator: str = "soft", *, timeout: float = 10.0, pin: Pin | None = None) -> None:
+    def __init__(self, locator: str = "soft", *, timeout: float = 10.0, pin: "Pin | None" = None) -> None:
         from pysecube._link import Link  # Here, because ctypes and importlib.resources are slow to import.
 
         self._link = Link(locator, timeout, pin)

@@ -3,10 +3,11 @@
 import ctypes
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from ctypes import c_char, c_char_p, c_int, c_long, c_size_t, c_ssize_t, c_void_p
 from functools import cache, partial
 from importlib import resources
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pysecube._errors import DeviceFailure, Refused, Status
 from pysecube._protocol import (
@@ -22,12 +23,15 @@ from pysecube._protocol import (
     numbers,
     refusal,
 )
-from pysecube._usb import Pin, mount_of, whole_pin
 from pysecube._values import Bytes
+
+if TYPE_CHECKING:
+    from pysecube._usb import Pin
 
 _OK = bytes(STATUS_SIZE)
 _TOKEN_LOST = numbers(TOKEN_LOST)
 _TOO_LARGE = -6
+_SMALL = 8192  # Clearing or copying this much costs less than a call into ctypes.
 _FAILURES = {
     -1: "the device was closed; connect again",
     -2: "the device has died, and its connections with it; connect again",
@@ -85,10 +89,10 @@ def _library() -> ctypes.CDLL:
 
 def _pointer(data: bytearray | memoryview, size: int) -> object:
     """Lends a buffer to C. ctypes cannot borrow a read-only view, so that is copied."""
-    try:
-        return ctypes.byref(c_char.from_buffer(data))
-    except (TypeError, ValueError):
-        return bytes(data[:size])
+    if size > _SMALL:
+        with suppress(TypeError, ValueError):
+            return ctypes.byref(c_char.from_buffer(data))
+    return bytes(data[:size])
 
 
 class Link:
@@ -97,7 +101,7 @@ class Link:
     _link: int | None = None
     _cause: str | None = None
 
-    def __init__(self, locator: str, timeout: float, pin: Pin | None = None) -> None:
+    def __init__(self, locator: str, timeout: float, pin: "Pin | None" = None) -> None:
         self._library = library = _library()
         self._trip = library.secube_trip
         # By handle: who is told of each command for that connection, before it goes.
@@ -110,6 +114,8 @@ class Link:
             connect, path = library.secube_attach, locator.removeprefix("unix:")
             problem, advice = f"no device serves us at {path!r}", "see `rvtee device serve --help`"
         elif locator.partition(":")[0] == "usb":
+            from pysecube._usb import mount_of
+
             connect, path = partial(self._open_token, pin), mount_of(locator)
             problem, advice = "the bridge to the token did not start", _REINSTALL
         else:
@@ -122,8 +128,10 @@ class Link:
             raise DeviceFailure(f"{problem} ({error.value.decode(errors='replace')}); {advice}")
         self.pid: int = library.secube_pid(self._link)
 
-    def _open_token(self, pin: Pin | None, mount: bytes, *opening: Any) -> int | None:
+    def _open_token(self, pin: "Pin | None", mount: bytes, *opening: Any) -> int | None:
         """Every USB device is opened here. `opening` is the timeout, and the buffer for an error."""
+        from pysecube._usb import whole_pin
+
         link: int | None = self._library.secube_attach_token(mount, *opening)
         if link is not None:
             return link
@@ -141,7 +149,7 @@ class Link:
             observer(command_name(head[:COMMAND_SIZE]))
         if capacity < REASON_CAPACITY:
             capacity = REASON_CAPACITY
-        response = _blank_bytes(None, capacity)
+        response = bytes(capacity) if capacity <= _SMALL else _blank_bytes(None, capacity)
         source = body if isinstance(body, bytes) else _pointer(body, body_size)
         size: int = self._trip(self._link, head, len(head), source, body_size, response, capacity)
         if size >= STATUS_SIZE and response.startswith(_OK):

@@ -280,3 +280,13 @@ def test_certificate_and_agent_logins(start_sshd, tmp_path, monkeypatch):
         finally:
             agent.terminate()
     assert_protected(2)
+
+
+def test_a_soft_device_loads_none_of_the_tokens_code():
+    source = """
+        import pysecube
+        with pysecube.Device():
+            assert not {"pysecube._token", "pysecube._usb"} & set(sys.modules)
+        assert all(getattr(pysecube, name) for name in pysecube.__all__)
+    """
+    run_program(source)
