@@ -2,6 +2,7 @@
 
 import io
 import random
+import types
 
 import pytest
 
@@ -40,6 +41,13 @@ def test_transfers_report_progress_as_stock_paramiko_does(sshd, tmp_path, size):
     hardened = transfer()
     rvtee.configure(harden=False, device="none")
     assert hardened == transfer()
+
+
+def test_a_programs_own_file_is_given_bytes(sftp, remote):
+    chunks = []
+    sftp.getfo(remote, types.SimpleNamespace(write=chunks.append))
+    assert {type(chunk) for chunk in chunks} == {bytes}
+    assert b"".join(chunks) == DATA
 
 
 @pytest.mark.parametrize("bufsize", [-1, 100_000])

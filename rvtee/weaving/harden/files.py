@@ -1,5 +1,6 @@
 """Files over a hardened connection: a command's output, and SFTP."""
 
+import io
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -40,6 +41,7 @@ def _read(proceed: Proceed, file: Any, size: int | None = None) -> Any:
     missing = (math.inf if size is None or size < 0 else size) - len(file._rbuffer)
     if missing <= 0 or file.closed or not file.readable():
         return proceed(file, size)
+    source: Iterator[bytes | memoryview]
     if isinstance(file, ChannelFile) and outbox_of(file.channel) is not None:
         source = _chunks(file, missing)
     elif _is_hardened_sftp(file) and missing > file.MAX_REQUEST_SIZE:
@@ -110,7 +112,7 @@ def _read_packet(proceed: Proceed, sftp: Any) -> Any:
     return kind, body
 
 
-def _copy(chunks: Iterator[bytes], target: Any, total: int, callback: _Progress) -> int:
+def _copy(chunks: Iterator[bytes | memoryview], target: Any, total: int, callback: _Progress) -> int:
     done = 0
     for data in chunks:
         target.write(data)
@@ -135,9 +137,9 @@ def _getfo(
         return proceed(sftp, remotepath, fl, callback, prefetch, max_concurrent_prefetch_requests)
     size = sftp.stat(remotepath).st_size
     with sftp.open(remotepath, "rb") as file:
-        return _copy(
-            read_stream(file, math.inf, size or 0, max_concurrent_prefetch_requests), fl, size, callback
-        )
+        views = read_stream(file, math.inf, size or 0, max_concurrent_prefetch_requests)
+        # A program's own kind of file expects bytes.
+        return _copy(views if type(fl) is io.BufferedWriter else map(bytes, views), fl, size, callback)
 
 
 def _transfer(

@@ -77,7 +77,7 @@ class _Replies:
 
 def read_stream(
     file: Any, end: float, known_end: int = 0, most_requests: int | None = None
-) -> Iterator[bytes]:
+) -> Iterator[memoryview]:
     """The file from its position to `end` or its own end.
 
     Past `known_end` the pipeline deepens only as replies come back full, so that a small file, a device or a
@@ -106,7 +106,7 @@ def read_stream(
             return
         number, length = pending.popleft()
         kind, reply = replies.take(number)
-        data = reply.get_binary() if kind == CMD_DATA else b""
+        data = _data_of(reply) if kind == CMD_DATA else memoryview(b"")
         if len(data) != length:
             # What was asked for beyond this point no longer follows on.
             while pending:
@@ -120,6 +120,13 @@ def read_stream(
             depth += 1
         file._realpos += len(data)
         yield data
+
+
+def _data_of(reply: Message) -> memoryview:
+    """The string that comes next, without a copy."""
+    length = reply.get_int()
+    start = reply.packet.tell()
+    return memoryview(reply.asbytes())[start : start + length]
 
 
 def _raise_unless_end(sftp: Any, kind: int, reply: Message) -> None:
