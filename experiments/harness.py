@@ -112,8 +112,8 @@ class Bench:
                 worker.process.wait()
             source.unlink()
 
-    def compare(self, work, size, configurations, rounds, repeats=1):
-        """Adds a row for each configuration to the results."""
+    def compare(self, work, size, configurations, rounds, repeats=1, sparse=()):
+        """Adds a row for each configuration to the results. The `sparse` ones run in every third round."""
         times = {name: [] for name in configurations}
         with self.workers(configurations, size) as workers:
             # This round also connects and warms up.
@@ -122,7 +122,8 @@ class Bench:
             for number in range(rounds):
                 turn = number % len(configurations)
                 for name in configurations[turn:] + configurations[:turn]:
-                    times[name] += workers[name].do(work, size, repeats)
+                    if name not in sparse or number % 3 == 0:
+                        times[name] += workers[name].do(work, size, repeats)
                 self.advance(f"{work} {size}", 1 / rounds)
             for name, worker in workers.items():
                 cpu[name] += worker.cpu_seconds()

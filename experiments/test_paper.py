@@ -14,19 +14,22 @@ def sizes(*full):
     return pytest.mark.parametrize("size", full if FULL else [100 * KB])
 
 
-def compare(bench, work, size):
-    rounds, repeats = (10, 4) if FULL else (2, 1)
-    bench.compare(work, size, CONFIGURATIONS, *((2, 1) if size >= GB else (rounds, repeats)))
+def compare(bench, work, size, rounds, sparse=()):
+    """Close contests get many rounds. Where stock waits for Nagle's algorithm, it is far behind and slow."""
+    if FULL and size < GB:
+        bench.compare(work, size, CONFIGURATIONS, rounds, 4, sparse)
+    else:
+        bench.compare(work, size, CONFIGURATIONS, 2)
 
 
 @sizes(*SMALL, 10 * KB, 100 * KB, 500 * KB, MB)
 def test_a_command(bench, size):
-    compare(bench, "command", size)
+    compare(bench, "command", size, 30, sparse=["stock"])
 
 
 @sizes(*SMALL, 10 * KB, 500 * KB, MB)
 def test_b_scp(bench, size):
-    compare(bench, "scp", size)
+    compare(bench, "scp", size, 30, sparse=["stock"])
 
 
 @sizes(*SMALL, 100 * KB, 500 * KB, MB, GB)
@@ -34,7 +37,7 @@ def test_c_docker_logs(bench, engine, folder, size):
     content.write(folder / "log", size)
     container = engine.run("cat", "/log", name=f"log-{size}", volumes=[f"{folder}/log:/log:ro"])
     (folder / "log").unlink()
-    compare(bench, "logs", size)
+    compare(bench, "logs", size, 30 if size in SMALL else 10)
     if size == GB:
         with bench.workers(["both"], 0) as workers:
             bench.results["ten_logs_of_1_gb"] = workers["both"].do("logs", size, 10)
@@ -43,4 +46,4 @@ def test_c_docker_logs(bench, engine, folder, size):
 
 @sizes(32 * KB, 352 * KB, 928 * KB, *(int(megabytes * MB) for megabytes in (1.73, 1.88, 5.41, 18.2)))
 def test_d_http_through_a_tunnel(bench, size):
-    compare(bench, "http", size)
+    compare(bench, "http", size, 10)

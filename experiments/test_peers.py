@@ -17,7 +17,9 @@ PARAMIKOS = ["stock", "tuned stock", "both"]
 
 @pytest.mark.parametrize("work", ["down", "up", "get", "put"])
 def test_bulk(bench, work):
-    bench.compare(work, BULK, [*PARAMIKOS, "asyncssh", "OpenSSH"], ROUNDS)
+    # The time goes to the close contests. Over SFTP, stock is far behind and slow.
+    sparse = ["tuned stock", "OpenSSH", *(["stock"] if work in ("get", "put") else [])]
+    bench.compare(work, BULK, [*PARAMIKOS, "asyncssh", "OpenSSH"], 13 if FULL else 4, sparse=sparse)
 
 
 @pytest.mark.parametrize("work", ["down_32k", "up_32k"])
@@ -51,8 +53,10 @@ def ratio_in_pairs(workers, jobs, pairs):
 
 @pytest.mark.parametrize("work", ["down", "up"])
 def test_cost_of_monitors_and_trace(bench, work):
-    with bench.workers(["both", "device only"], BULK) as workers:
-        ratio = ratio_in_pairs(list(workers.values()), [(work, BULK)] * 2, 4 * ROUNDS)
+    # One pair is some 15% off whatever its size, so many short ones tell more than a few long ones.
+    size = BULK // 4
+    with bench.workers(["both", "device only"], size) as workers:
+        ratio = ratio_in_pairs(list(workers.values()), [(work, size)] * 2, 16 * ROUNDS if FULL else 4)
     bench.results.setdefault("monitor_cost", {})[work] = 1 - 1 / ratio
     bench.advance("monitors", 1)
 

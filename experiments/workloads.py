@@ -105,6 +105,8 @@ class ParamikoClient(Client):
         )
         tunnel.daemon_forward_servers = True
         tunnel.start()
+        # On this local hop, which no SSH library owns, Nagle's algorithm would stall half of the requests.
+        tunnel._server_list[0].socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return tunnel
 
     def _start(self, command):
