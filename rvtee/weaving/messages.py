@@ -10,19 +10,20 @@ from rvtee.weaving.errors import PeerFault
 
 # Message number, recipient channel and data length.
 DATA_HEADER = struct.Struct(">BII")
+TWO_NUMBERS = struct.Struct(">II")
+LARGEST_WINDOW = (1 << 32) - 1
 
 
 class ChannelData(Message):
     """The data of consecutive CHANNEL_DATA packets of one channel, which reads as a single such message."""
 
-    def __init__(self, channel: int, data: bytes, seqno: int) -> None:
+    def __init__(self, channel: int, data: bytes) -> None:
         self.channel = channel
         self.data = data
-        self.seqno = seqno
 
     @functools.cached_property
     def packet(self) -> io.BytesIO:  # type: ignore[override]
-        return io.BytesIO(struct.pack(">II", self.channel, len(self.data)) + self.data)
+        return io.BytesIO(TWO_NUMBERS.pack(self.channel, len(self.data)) + self.data)
 
 
 class StrictMessage(Message):
@@ -35,6 +36,9 @@ class StrictMessage(Message):
                 f"The server sent a truncated message: a field of {n} bytes has only {len(field)}"
             )
         return field
+
+    def get_int(self) -> int:
+        return int.from_bytes(self.get_bytes(4))
 
     def get_text(self) -> str:
         return self.get_binary().decode(errors="replace")

@@ -18,7 +18,7 @@ _UPLOAD_GATHER_SECONDS = 0.001
 
 
 class Inflow:
-    def __init__(self, sock: Any) -> None:
+    def __init__(self, sock: Any, acknowledge: bool) -> None:
         self.pending = memoryview(b"")
         self._sock = sock
         self._buffer = memoryview(bytearray(_SMALLEST))
@@ -29,6 +29,7 @@ class Inflow:
         # Other kinds of socket, ProxyCommand among them, wait until they have all that was asked for.
         self._reads_ahead = isinstance(sock, socket.socket | Channel)
         self._reads_in_place = getattr(type(sock), "recv", None) is socket.socket.recv
+        self._acknowledges = acknowledge and isinstance(sock, socket.socket)
 
     def note_send(self, size: int) -> None:
         self._streak = self._streak + size if size >= _UPLOAD_SEND else 0
@@ -54,9 +55,18 @@ class Inflow:
             chunk = self._sock.recv((len(buffer) if self._reads_ahead else need) - kept)
             count = len(chunk)
             buffer[kept : kept + count] = chunk
+        if self._acknowledges:
+            self._acknowledge()
         self.pending = buffer[: kept + count]
         self._last_read, self._was_filled = count, kept + count == len(buffer)
         return bool(count)
+
+    def _acknowledge(self) -> None:
+        """Nagle's algorithm in the server would wait 40 ms for our delayed ACK. The option does not last."""
+        try:
+            self._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        except OSError:  # It is not TCP, or it has been closed.
+            self._acknowledges = False
 
     def rest(self) -> None:
         """The connection is idle."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from paramiko import Channel, Message, SSHException
-from paramiko.common import DEBUG, MSG_CHANNEL_DATA, MSG_NAMES, cMSG_NEWKEYS
+from paramiko.common import DEBUG, MSG_CHANNEL_DATA, MSG_CHANNEL_WINDOW_ADJUST, MSG_NAMES, cMSG_NEWKEYS
 from paramiko.compress import ZlibDecompressor
 from paramiko.packet import NeedRekeyException, Packetizer
 from paramiko.util import format_binary
@@ -16,6 +16,7 @@ import pysecube
 from pysecube import Fault, Frames
 from rvtee.weaving.delegate.discard import discard_then_close
 from rvtee.weaving.delegate.inflow import Inflow
+from rvtee.weaving.delegate.runs import merge_adjustments, merge_data
 from rvtee.weaving.errors import (
     BadPacket,
     ConnectionClosed,
@@ -24,7 +25,6 @@ from rvtee.weaving.errors import (
     PeerFault,
     is_timeout,
 )
-from rvtee.weaving.messages import DATA_HEADER, ChannelData
 from rvtee.weaving.negotiation import macs_in_use
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ else:
 
 _AEAD_TAG = 16
 _LARGEST_INFLATED = 256 << 10
+_MERGERS = {MSG_CHANNEL_DATA: merge_data, MSG_CHANNEL_WINDOW_ADJUST: merge_adjustments}
 _FAULTS = {
     Fault.LENGTH: "Bad packet length: it is too short or past the limit of {limit:,} bytes",
     Fault.ALIGNMENT: "Invalid packet blocking: the length is not a multiple of the block size",
@@ -94,7 +95,7 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
         self._connection = connection
         self._opened: pysecube.Opened | None = None
         self._next = 0
-        self._inflow = Inflow(self._Packetizer__socket)
+        self._inflow = Inflow(self._Packetizer__socket, acknowledge=connection.settings.harden)
         self._need = 1
         self._length_is_secret = False
         self._takes_views = isinstance(self._Packetizer__socket, socket.socket | Channel)
@@ -166,38 +167,20 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
         seqno = opened.frames.sequences[first]
         if self._Packetizer__compress_engine_in is not None:
             payload = self._inflate(payload)
-        elif payload[0] == MSG_CHANNEL_DATA and not self._Packetizer__dump_packets:
-            data = self._merge_data(opened, first)
-            if data is not None:
-                return MSG_CHANNEL_DATA, data
+        elif payload[0] in _MERGERS and not self._Packetizer__dump_packets:
+            run = _MERGERS[payload[0]](opened.payloads[first:], self.windows)
+            if run is not None:
+                message, count, largest = run
+                message.seqno = seqno
+                self._next = first + count
+                self.delivered = (opened.frames, first, self._next, largest)
+                return payload[0], message
         if self._Packetizer__dump_packets:
             self._dump("Read", "IN: ", bytes(payload))
         self.delivered = (opened.frames, first, first + 1, len(payload))
         message = Message(bytes(payload[1:]))
         message.seqno = seqno
         return payload[0], message
-
-    def _merge_data(self, opened: pysecube.Opened, first: int) -> ChannelData | None:
-        payloads = opened.payloads
-        if len(payloads[first]) < DATA_HEADER.size:
-            return None
-        channel = DATA_HEADER.unpack_from(payloads[first])[1]
-        room = self.windows.get(channel, -1)
-        parts = []
-        largest = 0
-        for payload in payloads[first:]:
-            size = len(payload) - DATA_HEADER.size
-            room -= size
-            if size < 0 or room < 0 or DATA_HEADER.unpack_from(payload) != (MSG_CHANNEL_DATA, channel, size):
-                break
-            parts.append(payload[DATA_HEADER.size :])
-            if size > largest:
-                largest = size
-        if not parts:
-            return None
-        self._next = first + len(parts)
-        self.delivered = (opened.frames, first, self._next, largest + DATA_HEADER.size)
-        return ChannelData(channel, b"".join(parts), opened.frames.sequences[first])
 
     def _inflate(self, payload: bytes | memoryview) -> bytes:
         engine = self._Packetizer__compress_engine_in

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _ANYTIME = (numbers.IGNORE, numbers.UNIMPLEMENTED, numbers.DEBUG)
 _LOGIN = range(numbers.USERAUTH_REQUEST, numbers.GLOBAL_REQUEST)
+_ON_A_CHANNEL = frozenset(range(numbers.CHANNEL_OPEN_CONFIRMATION, numbers.CHANNEL_FAILURE + 1))
 _REQUESTS = (numbers.SERVICE_REQUEST, numbers.USERAUTH_REQUEST, numbers.GLOBAL_REQUEST, numbers.CHANNEL_OPEN)
 _MOST_EXTENSIONS = 1024
 _COOKIE_BYTES = 16
@@ -72,7 +73,14 @@ class Admission:
         if is_data and self._channels.admit_data(message.channel, len(message.data)):
             return msg, message
         body = message.asbytes()
-        kind = PassedOver if is_data else self._check_order(msg) or self._check_content(msg, body)
+        kind: type[StrictMessage]
+        if is_data:
+            kind = PassedOver
+        elif msg in _ON_A_CHANNEL and self._transport.authenticated:
+            # These are never out of turn after the login.
+            kind = self._check_content(msg, body)
+        else:
+            kind = self._check_order(msg) or self._check_content(msg, body)
         # Old servers leave the name out, and a client asks for no other service.
         admitted = kind(_USERAUTH if msg == numbers.SERVICE_ACCEPT else body)
         admitted.seqno = message.seqno
@@ -124,7 +132,7 @@ class Admission:
 
     def _check_content(self, msg: int, body: bytes) -> type[StrictMessage]:
         fields = read_fields(msg, body)
-        if numbers.CHANNEL_OPEN < msg <= numbers.CHANNEL_FAILURE:
+        if msg in _ON_A_CHANNEL:
             return StrictMessage if self._channels.admit(msg, fields) else PassedOver
         if msg == numbers.KEXINIT:
             self._wrong_guess_follows = self._guesses_wrong(StrictMessage(body))

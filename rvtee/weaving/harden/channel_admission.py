@@ -1,12 +1,13 @@
 """Which messages each channel may receive (RFC 4254 section 5)."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from rvtee.properties import messages as numbers
 from rvtee.weaving.errors import PeerFault
 from rvtee.weaving.harden.ledger import Ledger
+from rvtee.weaving.messages import LARGEST_WINDOW
 
-_LARGEST_WINDOW = (1 << 32) - 1
 _ANSWERS_TO_OPEN = (numbers.CHANNEL_OPEN_CONFIRMATION, numbers.CHANNEL_OPEN_FAILURE)
 _ANSWERS_TO_REQUEST = (numbers.CHANNEL_SUCCESS, numbers.CHANNEL_FAILURE)
 # OpenSSH passes over these when it knows no such channel.
@@ -21,7 +22,7 @@ class ChannelAdmission:
         self._ledger = ledger
         self._at_eof: set[int] = set()
 
-    def admit(self, msg: int, fields: list[int]) -> bool:
+    def admit(self, msg: int, fields: Sequence[int]) -> bool:
         ledger, ours = self._ledger, fields[0]
         if ours not in ledger.room or (ours in ledger.opening) != (msg in _ANSWERS_TO_OPEN):
             # Paramiko's own server can let a message slip out after its CLOSE.
@@ -48,7 +49,7 @@ class ChannelAdmission:
             return ledger.take_reply(ours)
         elif msg == numbers.CHANNEL_WINDOW_ADJUST:
             channel = self._transport._channels.get(ours)
-            if channel is not None and channel.out_window_size + fields[1] > _LARGEST_WINDOW:
+            if channel is not None and channel.out_window_size + fields[1] > LARGEST_WINDOW:
                 raise PeerFault(f"The server widened the window of channel {ours} past 2^32 - 1")
         return True
 

@@ -81,14 +81,19 @@ def _send_bytes(channel: Any, outbox: "Outbox", prefix: bytes, data: memoryview)
         size: int = channel._wait_for_send_window(len(data))
         if not size:
             return 0
-        more = max(0, min(min(len(data), _SEND_BYTES) - size, channel.out_window_size))
-        channel.out_window_size -= more
-        total = size + more
-        for start in range(0, total, size):
-            part = data[start : min(start + size, total)]
-            outbox.queue.append(b"".join((prefix, _LENGTH.pack(len(part)), part)))
+        header = prefix + _LENGTH.pack(size)
+        if size == len(data):
+            outbox.queue.append(header + data)
+        else:
+            more = max(0, min(min(len(data), _SEND_BYTES) - size, channel.out_window_size))
+            channel.out_window_size -= more
+            data = data[: size + more]
+            whole = len(data) - len(data) % size
+            outbox.queue.extend([header + data[start : start + size] for start in range(0, whole, size)])
+            if rest := data[whole:]:
+                outbox.queue.append(prefix + _LENGTH.pack(len(rest)) + rest)
     outbox.flush()
-    return total
+    return len(data)
 
 
 def _sendall(method: str) -> Any:

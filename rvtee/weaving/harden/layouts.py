@@ -1,5 +1,8 @@
 """The fields that the server's messages must have, checked before a handler acts on part of one."""
 
+from collections.abc import Sequence
+from struct import Struct
+
 from rvtee.properties import messages as numbers
 from rvtee.weaving.errors import PeerFault
 from rvtee.weaving.messages import StrictMessage
@@ -20,10 +23,16 @@ _LAYOUTS = {
     numbers.CHANNEL_SUCCESS: "u.",
     numbers.CHANNEL_FAILURE: "u.",
 }
+# The messages that are numbers alone are the frequent ones.
+_NUMBERS = {
+    msg: Struct(f">{layout.count('u')}I") for msg, layout in _LAYOUTS.items() if not layout.strip("u.")
+}
 
 
-def read_fields(msg: int, body: bytes) -> list[int]:
+def read_fields(msg: int, body: bytes) -> Sequence[int]:
     """The value of each number and the length of each string. Other messages are left to their handlers."""
+    if (whole := _NUMBERS.get(msg)) is not None and len(body) == whole.size:
+        return whole.unpack(body)
     message = StrictMessage(body)
     fields = []
     for kind in _LAYOUTS.get(msg, ""):

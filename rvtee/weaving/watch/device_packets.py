@@ -1,4 +1,4 @@
-"""Packet events from the framing that the device reports. A run of one channel's data is a single event."""
+"""Packet events from the framing that the device reports. A run of packets is a single event."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -19,16 +19,16 @@ _MESSAGE_AND_CHANNEL = 5
 
 
 def _framed(kind: type[_Event], msg: int, frames: Frames, start: int, stop: int, largest: int) -> _Event:
+    keys, tag_size, sequences, lengths, paddings, _ = frames
     count = stop - start
     if count == 1:
-        length = frames.lengths[start]
-        last_seq, size, shapes = None, length, {(length, frames.paddings[start])}
-    else:
-        lengths = frames.lengths[start:stop]
-        last_seq, size = frames.sequences[stop - 1], sum(lengths)
-        shapes = set(zip(lengths, frames.paddings[start:stop]))  # noqa: B905 (one table's columns)
-    size += count * (4 + frames.tag_size)
-    return kind(msg, count, frames.sequences[start], last_seq, size, frames.keys, tuple(shapes), largest)
+        length = lengths[start]
+        shape = (length, paddings[start])
+        return kind(msg, 1, sequences[start], None, 4 + length + tag_size, keys, (shape,), largest)
+    lengths = lengths[start:stop]
+    size = sum(lengths) + count * (4 + tag_size)
+    shapes = tuple(set(zip(lengths, paddings[start:stop])))  # noqa: B905 (one table's columns)
+    return kind(msg, count, sequences[start], sequences[stop - 1], size, keys, shapes, largest)
 
 
 class DevicePackets:
@@ -39,20 +39,23 @@ class DevicePackets:
         advise(packetizer, "read_message", self._read_message)
 
     def _sealed(self, payloads: Sequence[bytes], frames: Frames) -> None:
-        start = 0
-        while start < len(payloads):
+        start, end = 0, len(payloads)
+        while start < end:
             payload = payloads[start]
             stop = start + 1
             if payload[0] != MSG_CHANNEL_DATA or len(payload) < DATA_HEADER.size:
                 self._wire.packet(_framed(Send, payload[0], frames, start, stop, len(payload)), payload[1:])
             else:
-                prefix = payload[:_MESSAGE_AND_CHANNEL]
-                while stop < len(payloads) and payloads[stop].startswith(prefix):
-                    stop += 1
-                sizes = list(map(len, payloads[start:stop]))
-                event = _framed(Send, MSG_CHANNEL_DATA, frames, start, stop, max(sizes))
+                largest = total = len(payload)
+                if stop < end:
+                    prefix = payload[:_MESSAGE_AND_CHANNEL]
+                    while stop < end and payloads[stop].startswith(prefix):
+                        stop += 1
+                    sizes = list(map(len, payloads[start:stop]))
+                    largest, total = max(sizes), sum(sizes)
+                event = _framed(Send, MSG_CHANNEL_DATA, frames, start, stop, largest)
                 event.channel = DATA_HEADER.unpack_from(payload)[1]
-                event.amount = sum(sizes) - DATA_HEADER.size * len(sizes)
+                event.amount = total - DATA_HEADER.size * (stop - start)
                 self._wire.check(event, True)
             start = stop
 

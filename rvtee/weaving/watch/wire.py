@@ -1,6 +1,5 @@
 """States what each line and message says, from its very bytes. Commands and payloads are never read."""
 
-import struct
 from typing import TYPE_CHECKING, Any
 
 from paramiko import Message
@@ -8,6 +7,7 @@ from paramiko import Message
 from rvtee.properties import events
 from rvtee.properties import messages as numbers
 from rvtee.weaving.loom import Proceed, advise
+from rvtee.weaving.messages import TWO_NUMBERS
 
 if TYPE_CHECKING:
     from rvtee.weaving.connection import Connection
@@ -16,8 +16,14 @@ _LONGEST_LINE = 255
 _LONGEST_NAME = 64  # RFC 4251 section 6
 _KEXINIT_COOKIE_BYTES = 16
 _OFFER_LISTS = events.Offer.__struct_fields__[1:]
-_BULK = (numbers.CHANNEL_WINDOW_ADJUST, numbers.CHANNEL_DATA, numbers.CHANNEL_EXTENDED_DATA)
-_CHANNEL_AND_AMOUNT = struct.Struct(">II")
+_CHANNEL_AND_AMOUNT = (numbers.CHANNEL_WINDOW_ADJUST, numbers.CHANNEL_DATA)
+_BULK = (*_CHANNEL_AND_AMOUNT, numbers.CHANNEL_EXTENDED_DATA)
+_CHANNEL_ALONE = (
+    numbers.CHANNEL_EOF,
+    numbers.CHANNEL_CLOSE,
+    numbers.CHANNEL_SUCCESS,
+    numbers.CHANNEL_FAILURE,
+)
 
 
 def _name(message: Message) -> str:
@@ -70,14 +76,21 @@ class WireWatch:
         connection.on_host_key_refused = self._host_key_refused
 
     def packet(self, packet: events.Packets, body: bytes) -> None:
-        """Completes a single packet's event from what follows its message number, and states it."""
+        """Completes an event from what follows its message number, and states it."""
         msg = packet.msg
-        outbound = isinstance(packet, events.Send)
-        if msg in _BULK[:2] and len(body) >= _CHANNEL_AND_AMOUNT.size:
-            packet.channel, packet.amount = _CHANNEL_AND_AMOUNT.unpack_from(body)
+        if msg in _CHANNEL_AND_AMOUNT and len(body) >= TWO_NUMBERS.size:
+            packet.channel, packet.amount = TWO_NUMBERS.unpack_from(body)
+        elif msg in _CHANNEL_ALONE and len(body) == 4:
+            packet.channel = int.from_bytes(body)
         elif msg >= numbers.GLOBAL_REQUEST:
             _read_fields(packet, body)
-        elif msg == numbers.KEXINIT:
+        else:
+            self._precede(msg, isinstance(packet, events.Send), body)
+        self.check(packet, msg in _BULK)
+
+    def _precede(self, msg: int, outbound: bool, body: bytes) -> None:
+        """States what belongs before the event of a message of the exchange or the login."""
+        if msg == numbers.KEXINIT:
             self.check(_offer(outbound, body))
         elif outbound and msg in (numbers.SERVICE_REQUEST, numbers.USERAUTH_REQUEST):
             if not self._host_key_stated:
@@ -85,7 +98,6 @@ class WireWatch:
                 self.check(self._connection.identity.standing())
         elif not outbound and msg in self._connection.transport._expected_packet:
             self._connection.negotiation.inspect(msg, body)
-        self.check(packet, msg in _BULK)
 
     def _host_key_refused(self) -> None:
         if not self._host_key_stated:
