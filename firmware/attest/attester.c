@@ -12,44 +12,21 @@
 #include <unistd.h>
 
 #include "file_rules.h"
-#include "hasher.h"
 #include "peers.h"
 #include "process.h"
 #include "selftest.h"
 #include "state.h"
+#include "survey.h"
 #include "vault.h"
 
 /* By name, since architectures differ in which of these exist. */
 static const char allowed[][20] = {
-    "poll",
-    "ppoll",
-    "ppoll_time64",
-    "accept4",
-    "getsockopt",
-    "recvmsg",
-    "send",
-    "sendto",
-    "close",
-    "stat",
-    "stat64",
-    "fstat",
-    "fstat64",
-    "newfstatat",
-    "fstatat64",
-    "statx",
-    "getdents64",
-    "fcntl",
-    "fcntl64",
-    "brk",
-    "munmap",
-    "mlock",
-    "futex",
-    "getpid",
-    "getrandom",
-    "clock_gettime",
-    "clock_gettime64",
-    "restart_syscall",
-    "rt_sigreturn",
+    "poll",       "ppoll",         "ppoll_time64",    "accept4",         "getsockopt",
+    "recvmsg",    "send",          "sendto",          "close",           "stat",
+    "stat64",     "fstat",         "fstat64",         "newfstatat",      "fstatat64",
+    "statx",      "getdents64",    "fdatasync",       "fcntl",           "fcntl64",
+    "brk",        "munmap",        "mlock",           "futex",           "getpid",
+    "getrandom",  "clock_gettime", "clock_gettime64", "restart_syscall", "rt_sigreturn",
     "exit_group",
 };
 
@@ -97,7 +74,7 @@ static void prepare(struct gate *gate, const char *state_folder) {
     state_start(gate);
     errno = ENOTSUP;
     require(crypto_start() && !selftest_primitives(), "pass its self-test");
-    require(hasher_start(), "start its hashing thread");
+    require(survey_start(), "start its hashing thread");
 }
 
 void attester_start(const struct server_options *options, const char *state_folder,

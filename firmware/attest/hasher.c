@@ -1,48 +1,71 @@
 #include "hasher.h"
 
+#include <errno.h>
 #include <semaphore.h>
 #include <unistd.h>
 
-#include "request.h"
+#include <openssl/evp.h>
+
 #include "worker.h"
 
 enum {
     BLOCKS = 4,
     BLOCK_SIZE = 256 * 1024,
-    MOST_ENDS = 64,
 };
 
-/* Many small files share a block, since waking a thread costs more than hashing one. */
 struct block {
     struct job job;
-    size_t size, end_count;
-    struct {
-        size_t at;
-        uint8_t *digest;
-    } ends[MOST_ENDS];
+    struct hasher *hasher;
+    size_t size;
     uint8_t data[BLOCK_SIZE];
 };
 
-/* The reader fills one block. The others are with the worker, or are counted by `spare`. */
-static struct block blocks[BLOCKS], *filling = blocks;
+/* Used in turn. Each is being filled, is with the worker, or is counted by `spare`. */
+static struct block blocks[BLOCKS];
+static size_t next_block;
 static sem_t spare;
-static struct crypto_hash hash;
-static bool failed;
+static EVP_MD *algorithm;
+
+bool hasher_start(struct hasher *hasher) {
+    if (!algorithm && sem_init(&spare, 0, BLOCKS) != 0)
+        return false;
+    algorithm = algorithm ? algorithm : EVP_MD_fetch(NULL, "SHA256", NULL);
+    hasher->context = EVP_MD_CTX_new();
+    errno = ENOTSUP;
+    /* Now, so that its state lies in the stretch of heap that the vault knows to be locked. */
+    return algorithm && hasher->context && EVP_DigestInit_ex2(hasher->context, algorithm, NULL);
+}
+
+void hasher_begin(struct hasher *hasher) {
+    hasher->failed = hasher->failed || !EVP_DigestInit_ex2(hasher->context, algorithm, NULL);
+}
+
+static void update(struct hasher *hasher, const uint8_t *data, size_t size) {
+    hasher->failed = hasher->failed || !EVP_DigestUpdate(hasher->context, data, size);
+}
+
+void hasher_end(struct hasher *hasher, uint8_t *digest) {
+    hasher->failed = hasher->failed || !EVP_DigestFinal_ex(hasher->context, digest, NULL);
+}
+
+static size_t read_some(int file, uint8_t *place, size_t room, uint64_t *start, uint64_t *size) {
+    ssize_t got = pread(file, place, *size < room ? (size_t)*size : room, (off_t)*start);
+    if (got <= 0)
+        return 0;
+    *start += (size_t)got;
+    *size -= (size_t)got;
+    return (size_t)got;
+}
+
+bool hasher_read(struct hasher *hasher, int file, uint64_t *start, uint64_t *size) {
+    size_t got = read_some(file, hasher->piece, sizeof hasher->piece, start, size);
+    update(hasher, hasher->piece, got);
+    return got;
+}
 
 static void hash_block(struct job *job) {
     struct block *block = (struct block *)job;
-    size_t done = 0;
-    for (size_t i = 0; i < block->end_count; done = block->ends[i++].at) {
-        uint8_t digest[CRYPTO_MAX_DIGEST];
-        crypto_hash_update(&hash, block->data + done, block->ends[i].at - done);
-        if (!crypto_hash_end(&hash, digest))
-            failed = true;
-        else if (block->ends[i].digest)
-            memcpy(block->ends[i].digest, digest, DIGEST_SIZE);
-        crypto_hash_begin(&hash, HASH_SHA256);
-    }
-    crypto_hash_update(&hash, block->data + done, block->size - done);
-    block->size = block->end_count = 0;
+    update(block->hasher, block->data, block->size);
     sem_post(&spare);
 }
 
@@ -51,49 +74,20 @@ static void take_spare(void) {
         continue;
 }
 
-static void hand_over(void) {
-    filling->job.run = hash_block;
-    filling->job.next = NULL;
-    worker_submit(&filling->job);
-    filling = &blocks[(filling - blocks + 1) % BLOCKS];
+bool hasher_read_ahead(struct hasher *hasher, int file, uint64_t *start, uint64_t *size) {
     take_spare();
+    struct block *block = &blocks[next_block++ % BLOCKS];
+    size_t got = block->size = read_some(file, block->data, BLOCK_SIZE, start, size);
+    block->hasher = hasher;
+    block->job.run = hash_block;
+    block->job.next = NULL;
+    worker_submit(&block->job);
+    return got;
 }
 
-static void nothing(void) {}
-
-bool hasher_start(void) {
-    crypto_hash_begin(&hash, HASH_SHA256);
-    return sem_init(&spare, 0, BLOCKS - 1) == 0 && worker_start(nothing, nothing);
-}
-
-bool hasher_read(int file, uint64_t *start, uint64_t *size) {
-    if (filling->size == BLOCK_SIZE)
-        hand_over();
-    size_t room = BLOCK_SIZE - filling->size;
-    ssize_t got =
-        pread(file, filling->data + filling->size, *size < room ? (size_t)*size : room, (off_t)*start);
-    if (got <= 0)
-        return false;
-    filling->size += (size_t)got;
-    *start += (size_t)got;
-    *size -= (size_t)got;
-    return true;
-}
-
-void hasher_end(uint8_t *digest) {
-    filling->ends[filling->end_count].at = filling->size;
-    filling->ends[filling->end_count].digest = digest;
-    if (++filling->end_count == MOST_ENDS)
-        hand_over();
-}
-
-bool hasher_wait(void) {
-    hand_over();
-    for (int i = 1; i < BLOCKS; i++)
+void hasher_catch_up(void) {
+    for (int i = 0; i < BLOCKS; i++)
         take_spare();
-    bool sound = !failed;
-    failed = false;
-    for (int i = 1; i < BLOCKS; i++)
+    for (int i = 0; i < BLOCKS; i++)
         sem_post(&spare);
-    return sound;
 }

@@ -8,8 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "hasher.h"
-#include "report.h"
+#include "survey.h"
 #include "vault.h"
 
 enum {
@@ -97,21 +96,16 @@ static enum outcome measure(struct report *report, const struct request *request
         EACH (peer)
             if (peer->role == OPTED_IN && target_lives(&peer->process))
                 report_process(report, &peer->process);
+        report_device(report, device);
     } else {
         const struct target *target = find_target(request->pid);
         if (!target)
             return OUTCOME_NO_SUCH_PROCESS;
         report_process(report, target);
-        if (request->size)
-            report_range(report, target, request->start, request->size);
-        else
-            report_mappings(report, target, ENTRY_CODE);
-        report_files(report, target);
+        survey_process(report, request, target, device);
         if (!target_lives(target))
             return OUTCOME_NO_SUCH_PROCESS;
     }
-    /* Never a range of the device: digests of short ranges would spell out its keys. */
-    report_mappings(report, device, ENTRY_DEVICE);
     return report->out.overrun ? OUTCOME_TOO_MUCH : OUTCOME_COMPLETE;
 }
 
@@ -123,9 +117,9 @@ static bool write_report(struct peer *peer, const struct request *request, struc
     struct writer size_field = write_later(&out, 4);
     write_bytes(&out, peer->message, REQUEST_SIZE);
     struct writer outcome_field = write_later(&out, 4);
-    struct report report = report_begin(out);
+    struct report report = survey_begin(out);
     enum outcome outcome = measure(&report, request, device);
-    if (!hasher_wait())
+    if (report.hasher->failed)
         return false;
     size_t size = MAX_REPORT - (outcome == OUTCOME_COMPLETE ? report.out.left : out.left);
     peer->report_size = size + DIGEST_SIZE;

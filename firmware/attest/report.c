@@ -1,7 +1,6 @@
 /* Whatever cannot be read gets an entry with no digest, so that nothing is left out in silence. */
 #include "report.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -10,8 +9,6 @@
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
-
-#include "hasher.h"
 
 enum {
     MOST_SECONDS = 20,
@@ -35,25 +32,27 @@ static bool may_go_on(struct report *report) {
     return !report->out.overrun;
 }
 
-struct report report_begin(struct writer out) {
-    return (struct report){out, seconds() + MOST_SECONDS};
+struct report report_begin(struct writer out, struct hasher *hasher) {
+    return (struct report){out, seconds() + MOST_SECONDS, hasher};
 }
 
-/* Returns where the digest goes, if the entry has one and there is room. */
-static uint8_t *add(struct report *report, enum entry_kind kind, const char *name, uint64_t place,
-                    uint64_t size, bool has_digest) {
+/* With `hashed`, the entry gets the digest of the hasher's present message. */
+static void add(struct report *report, enum entry_kind kind, const char *name, uint64_t place, uint64_t size,
+                bool hashed) {
+    uint8_t digest[DIGEST_SIZE] = {0};
+    if (hashed)
+        hasher_end(report->hasher, digest);
     write_u32(&report->out, kind);
     write_string(&report->out, (struct bytes){(const uint8_t *)name, strlen(name)});
     write_u64(&report->out, place);
     write_u64(&report->out, size);
-    write_u32(&report->out, has_digest ? DIGEST_SIZE : 0);
-    struct writer digest = write_later(&report->out, has_digest ? DIGEST_SIZE : 0);
-    return digest.left ? digest.next : NULL;
+    write_string(&report->out, (struct bytes){digest, hashed ? DIGEST_SIZE : 0});
 }
 
-/* Gives the hasher one message, which the caller ends. False unless every byte was read. */
+/* Gives the hasher one message. False unless every byte was read. */
 static bool read_all(struct report *report, int file, uint64_t start, uint64_t size) {
-    while (size && may_go_on(report) && hasher_read(file, &start, &size))
+    hasher_begin(report->hasher);
+    while (size && may_go_on(report) && hasher_read(report->hasher, file, &start, &size))
         continue;
     return !size;
 }
@@ -64,7 +63,17 @@ void report_process(struct report *report, const struct target *target) {
 
 void report_range(struct report *report, const struct target *target, uint64_t start, uint64_t size) {
     bool read = read_all(report, target->descriptors[TARGET_MEMORY], start, size);
-    hasher_end(add(report, ENTRY_RANGE, "", start, size, read));
+    add(report, ENTRY_RANGE, "", start, size, read);
+}
+
+void report_long_range(struct report *report, const struct target *target, uint64_t start, uint64_t size) {
+    int memory = target->descriptors[TARGET_MEMORY];
+    uint64_t next = start, left = size;
+    hasher_begin(report->hasher);
+    while (left && may_go_on(report) && hasher_read_ahead(report->hasher, memory, &next, &left))
+        continue;
+    hasher_catch_up();
+    add(report, ENTRY_RANGE, "", start, size, !left);
 }
 
 static bool add_mapping(struct report *report, int memory, enum entry_kind kind, const char *line) {
@@ -78,14 +87,13 @@ static bool add_mapping(struct report *report, int memory, enum entry_kind kind,
     const char *name = line + name_at;
     /* That page is the kernel's: no process can read or change it. */
     if (strchr(access, 'x') && strcmp(name, "[vsyscall]") != 0)
-        hasher_end(
-            add(report, kind, name, offset, end - start, read_all(report, memory, start, end - start)));
+        add(report, kind, name, offset, end - start, read_all(report, memory, start, end - start));
     return true;
 }
 
 /* With pread, since the target may share the descriptor's position and move it past a line. */
 static bool add_mappings(struct report *report, const struct target *target, enum entry_kind kind) {
-    static char text[LONGEST_MAPS_LINE];
+    char text[LONGEST_MAPS_LINE];
     size_t held = 0;
     for (off_t position = 0; may_go_on(report);) {
         ssize_t got = pread(target->descriptors[TARGET_MAPS], text + held, sizeof text - held, position);
@@ -105,9 +113,17 @@ static bool add_mappings(struct report *report, const struct target *target, enu
     return false;
 }
 
-void report_mappings(struct report *report, const struct target *target, enum entry_kind kind) {
+static void report_mappings(struct report *report, const struct target *target, enum entry_kind kind) {
     if (!add_mappings(report, target, kind))
         add(report, kind, "[maps]", 0, 0, false);
+}
+
+void report_code(struct report *report, const struct target *target) {
+    report_mappings(report, target, ENTRY_CODE);
+}
+
+void report_device(struct report *report, const struct target *device) {
+    report_mappings(report, device, ENTRY_DEVICE);
 }
 
 static void add_file(struct report *report, int folder, const char *name, const char *path) {
@@ -117,7 +133,7 @@ static void add_file(struct report *report, int folder, const char *name, const 
         const char *suffix = strrchr(name, '.');
         uint64_t size = (uint64_t)status.st_size;
         uint64_t skip = suffix && !strcmp(suffix, ".pyc") && size >= BYTECODE_HEADER ? BYTECODE_HEADER : 0;
-        hasher_end(add(report, ENTRY_FILE, path, 0, size, read_all(report, file, skip, size - skip)));
+        add(report, ENTRY_FILE, path, 0, size, read_all(report, file, skip, size - skip));
     } else {
         add(report, ENTRY_FILE, path, 0, 0, false);
     }
@@ -125,39 +141,74 @@ static void add_file(struct report *report, int folder, const char *name, const 
         close(file);
 }
 
-/* Follows symbolic links, as an import does. `path` has room for MOST_DEPTH further names. */
-static void add_folder(struct report *report, int parent, const char *name, char *path, int depth) {
-    int folder = depth < MOST_DEPTH ? openat(parent, name, O_RDONLY | O_DIRECTORY) : -1;
-    DIR *listing = folder < 0 ? NULL : fdopendir(folder);
-    size_t length = strlen(path);
-    const struct dirent *entry;
-    while (listing && may_go_on(report) && (errno = 0, entry = readdir(listing))) {
-        struct stat status;
-        if (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, ".."))
-            continue;
-        snprintf(path + length, NAME_MAX + 2, "/%.*s", NAME_MAX, entry->d_name);
-        mode_t type = entry->d_type == DT_REG                           ? S_IFREG
-                      : fstatat(folder, entry->d_name, &status, 0) == 0 ? status.st_mode & S_IFMT
-                                                                        : 0;
-        if (type == S_IFDIR)
-            add_folder(report, folder, entry->d_name, path, depth + 1);
-        else if (type == S_IFREG)
-            add_file(report, folder, entry->d_name, path);
-        else
-            add(report, ENTRY_FILE, path, 0, 0, false);
-        path[length] = '\0';
-    }
-    if (!listing || errno)
-        add(report, ENTRY_FILE, path, 0, 0, false);
-    if (listing)
-        closedir(listing);
-    else if (folder >= 0)
-        close(folder);
+static void open_folder(struct folder *folder, int parent, const char *name) {
+    int descriptor = openat(parent, name, O_RDONLY | O_DIRECTORY);
+    DIR *listing = descriptor < 0 ? NULL : fdopendir(descriptor);
+    if (!listing && descriptor >= 0)
+        close(descriptor);
+    *folder = (struct folder){listing, PTHREAD_MUTEX_INITIALIZER, !listing};
 }
 
-void report_files(struct report *report, const struct target *target) {
+static void close_folder(struct report *report, struct folder *folder, const char *path) {
+    if (folder->unreadable)
+        add(report, ENTRY_FILE, path, 0, 0, false);
+    if (folder->listing)
+        closedir(folder->listing);
+}
+
+/* Each member goes to one caller. `name` has room for NAME_MAX bytes and a terminator. */
+static bool next_member(struct folder *folder, char *name, unsigned char *type) {
+    pthread_mutex_lock(&folder->turn);
+    errno = 0;
+    const struct dirent *entry = folder->unreadable ? NULL : readdir(folder->listing);
+    if (entry) {
+        snprintf(name, NAME_MAX + 1, "%s", entry->d_name);
+        *type = entry->d_type;
+    } else if (errno) {
+        folder->unreadable = true;
+    }
+    pthread_mutex_unlock(&folder->turn);
+    return entry;
+}
+
+/* Follows symbolic links, as an import does. `path` has room for MOST_DEPTH further names. */
+static void add_members(struct report *report, struct folder *folder, char *path, int depth) {
+    char *end = path + strlen(path), *name = end + 1;
+    *end = '/';
+    for (unsigned char listed; may_go_on(report) && next_member(folder, name, &listed);) {
+        if (!strcmp(name, ".") || !strcmp(name, ".."))
+            continue;
+        struct stat status;
+        int parent = dirfd(folder->listing);
+        mode_t type = listed == DT_REG                         ? S_IFREG
+                      : fstatat(parent, name, &status, 0) == 0 ? status.st_mode & S_IFMT
+                                                               : 0;
+        if (type == S_IFDIR && depth + 1 < MOST_DEPTH) {
+            struct folder inner;
+            open_folder(&inner, parent, name);
+            add_members(report, &inner, path, depth + 1);
+            close_folder(report, &inner, path);
+        } else if (type == S_IFREG) {
+            add_file(report, parent, name, path);
+        } else {
+            add(report, ENTRY_FILE, path, 0, 0, false);
+        }
+    }
+    *end = '\0';
+}
+
+void packages_open(struct packages *packages, const struct target *target) {
+    for (size_t i = 0; i < TARGET_FOLDERS; i++)
+        open_folder(&packages->folders[i], target->descriptors[TARGET_FIRST_FOLDER + i], ".");
+}
+
+void report_files(struct report *report, struct packages *packages) {
     char path[(MOST_DEPTH + 1) * (NAME_MAX + 2)];
     for (size_t i = 0; i < TARGET_FOLDERS; i++)
-        add_folder(report, target->descriptors[TARGET_FIRST_FOLDER + i], ".", strcpy(path, folder_names[i]),
-                   0);
+        add_members(report, &packages->folders[i], strcpy(path, folder_names[i]), 0);
+}
+
+void packages_close(struct packages *packages, struct report *report) {
+    for (size_t i = 0; i < TARGET_FOLDERS; i++)
+        close_folder(report, &packages->folders[i], folder_names[i]);
 }

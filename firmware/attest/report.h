@@ -1,8 +1,11 @@
-/* Measures, and writes what it finds as a report's entries. docs/attestation.md gives the format.
- * The digests are in place once hasher_wait has returned. */
+/* Measures, and writes what it finds as a report's entries. docs/attestation.md gives the format. */
 #ifndef FIRMWARE_ATTEST_REPORT_H
 #define FIRMWARE_ATTEST_REPORT_H
 
+#include <dirent.h>
+#include <pthread.h>
+
+#include "hasher.h"
 #include "request.h"
 #include "target.h"
 
@@ -27,12 +30,31 @@ enum outcome {
 struct report {
     struct writer out; /* Its overrun also marks a measurement that has run out of time. */
     uint64_t deadline;
+    struct hasher *hasher; /* If it has failed, the digests are void. */
 };
 
-struct report report_begin(struct writer out);
+struct folder {
+    DIR *listing;
+    pthread_mutex_t turn;
+    bool unreadable;
+};
+
+struct packages {
+    struct folder folders[TARGET_FOLDERS];
+};
+
+struct report report_begin(struct writer out, struct hasher *hasher);
 void report_process(struct report *report, const struct target *target);
-void report_mappings(struct report *report, const struct target *target, enum entry_kind kind);
+void report_code(struct report *report, const struct target *target);
+/* Its mappings, and never a range: digests of short ranges would spell out its keys. */
+void report_device(struct report *report, const struct target *device);
 void report_range(struct report *report, const struct target *target, uint64_t start, uint64_t size);
-void report_files(struct report *report, const struct target *target);
+/* The same with the worker's help, so only for the serving thread. */
+void report_long_range(struct report *report, const struct target *target, uint64_t start, uint64_t size);
+
+void packages_open(struct packages *packages, const struct target *target);
+/* Several threads may call it at once, each with a report of its own. Together they cover each file once. */
+void report_files(struct report *report, struct packages *packages);
+void packages_close(struct packages *packages, struct report *report);
 
 #endif

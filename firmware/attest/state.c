@@ -51,12 +51,26 @@ static bool load_key(struct crypto_mac *mac) {
     return loaded;
 }
 
+/* A disk writes one sector whole or not at all. This spares the journal, which a rename waits for twice. */
+static bool overwrite_time(const uint8_t *content) {
+    int file = openat(folder, time_store.name, O_WRONLY | O_NOFOLLOW | O_NONBLOCK);
+    if (file < 0)
+        return false;
+    bool written = pwrite(file, content, TIME_FILE_SIZE, 0) == TIME_FILE_SIZE && fdatasync(file) == 0;
+    return close(file) == 0 && written;
+}
+
 static bool store_time(uint64_t time) {
+    static bool file_is_on_disk;
     uint8_t content[TIME_FILE_SIZE];
     struct writer out = {content, sizeof content, false};
     write_bytes(&out, TIME_HEADER, strlen(TIME_HEADER));
     write_u64(&out, time);
-    return files_replace(&time_store, folder, (struct bytes){content, sizeof content}) == STATUS_OK;
+    if (file_is_on_disk && overwrite_time(content))
+        return true;
+    file_is_on_disk =
+        files_replace(&time_store, folder, (struct bytes){content, sizeof content}) == STATUS_OK;
+    return file_is_on_disk;
 }
 
 void state_start(struct gate *gate) {

@@ -1,5 +1,6 @@
 """Asks a service for reports. Nothing of a report is read before its MAC has been checked."""
 
+import codecs
 import hmac
 import os
 import socket
@@ -9,6 +10,8 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
+import msgspec
+
 from rvtee.attestation import AttestationError
 
 _REQUEST_MAGIC, _REPORT_MAGIC = b"rvteeAQ1", b"rvteeAR1"
@@ -17,6 +20,7 @@ _LARGEST_REPORT = (4 << 20) + _TAG_SIZE
 _COMPLETE, _NO_SUCH_PROCESS = 0, 1
 _TIMEOUT = 60
 _BEFORE_NAME, _BEFORE_DIGEST = struct.Struct(">II"), struct.Struct(">QQI")
+_escape = codecs.getencoder("unicode_escape")
 
 
 class Kind(IntEnum):
@@ -30,7 +34,7 @@ class Kind(IntEnum):
 _KINDS = {kind.value: kind for kind in Kind}
 
 
-class Entry(NamedTuple):
+class Entry(msgspec.Struct, frozen=True, gc=False):
     kind: Kind
     name: str
     place: int
@@ -71,7 +75,7 @@ def exchange(address: str | tuple[str, int], request: bytes) -> bytes:
             link.connect(address)
         try:
             link.sendall(request)
-            while len(received) <= _LARGEST_REPORT and (more := link.recv(1 << 20)):
+            while len(received) <= _LARGEST_REPORT and (more := link.recv(1 << 16)):
                 received += more
                 link.settimeout(max(deadline - time.monotonic(), 0.001))
         except ConnectionError:
@@ -80,16 +84,16 @@ def exchange(address: str | tuple[str, int], request: bytes) -> bytes:
 
 
 def _entries(body: bytes) -> Iterator[Entry]:
-    at = 0
-    while at < len(body):
+    text, at, end = body.decode("latin-1"), 0, len(body)
+    while at < end:
         kind, name_size = _BEFORE_NAME.unpack_from(body, at)
         at += _BEFORE_NAME.size + name_size
         # Escaped one to one, so that no name can pass for another or steer a terminal.
-        name = body[at - name_size : at].decode("latin-1").encode("unicode_escape").decode()
+        name = _escape(text[at - name_size : at])[0].decode()
         place, size, digest_size = _BEFORE_DIGEST.unpack_from(body, at)
         at += _BEFORE_DIGEST.size + digest_size
         yield Entry(_KINDS[kind], name, place, size, body[at - digest_size : at].hex())
-    if at != len(body):
+    if at != end:
         raise ValueError
 
 

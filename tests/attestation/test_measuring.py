@@ -12,7 +12,7 @@ from pathlib import Path
 import paramiko
 import pytest
 
-from rvtee.attestation.verifier import Range
+from rvtee.attestation.verifier import Kind, Range
 from tests.support.attestation import evaluate
 from tests.support.checker import rvtee
 from tests.support.programs import start_program
@@ -188,6 +188,26 @@ def test_a_range_is_measured_to_the_byte(site, install):
         assert differences(site, *span) == {(target.pid, "changed", f"range {start + 16:#x}:{size}")}
         unmapped = differences(site, "--pid", target.pid, "--range", "0:4096")
         assert unmapped == {(target.pid, "unreadable", "range 0x0:4096")}
+
+
+def test_a_long_range_is_measured_to_the_byte(site, install):
+    with site.target(install) as target:
+        start, size = evaluate(target, "allocate(17 << 20)"), (17 << 20) - 32
+        flip(target.pid, start + 16 + (5 << 18))
+        expected = bytearray(b"rvtee.16.bytes.." * (size // 16))
+        expected[5 << 18] ^= 1
+        entries = site.verifier.measure(target.pid, Range(start + 16, size))
+        assert entries[1].digest == hashlib.sha256(expected).hexdigest()
+
+
+def test_each_file_is_reported_once(site, install):
+    for number in range(500):
+        (install / f"paramiko/{number}").write_bytes(bytes(20_000))
+    expected = sorted(str(path.relative_to(install)) for path in install.rglob("*") if path.is_file())
+    with site.target(install) as target:
+        for _ in range(5):
+            entries = site.verifier.measure(target.pid)
+            assert sorted(entry.name for entry in entries if entry.kind is Kind.FILE) == expected
 
 
 def test_no_process_is_no_verdict(site, install):

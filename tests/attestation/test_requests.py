@@ -37,6 +37,19 @@ def test_a_replay_is_dropped_even_after_a_crash(idle_site):
         assert site.verifier.processes() == []
 
 
+@pytest.mark.parametrize("removed", [False, True])
+def test_the_latest_of_several_times_is_the_one_on_disk(idle_site, removed):
+    site = idle_site
+    with site.serving() as service:
+        site.verifier.processes()
+        if removed:
+            (site.state / "attestation-time").unlink()
+        assert exchange(site.socket, request := make_request(site.key))
+        service.kill()
+    with site.serving():
+        assert "no later than the last" in dropped(site, request)
+
+
 @pytest.mark.parametrize("seconds", [-70, 70])
 def test_a_stale_or_early_request_is_dropped_before_its_mac_is_looked_at(site, seconds):
     for key in (site.key, WRONG_KEY):
@@ -55,6 +68,13 @@ def test_a_forged_request_is_dropped_and_moves_no_time(site):
 
 def test_a_request_whose_time_cannot_be_stored_is_dropped(site):
     (site.state / "attestation-time.new").mkdir()
+    assert "could not be stored" in dropped(site, make_request(site.key))
+
+
+def test_a_later_request_whose_time_cannot_be_stored_is_dropped_too(site):
+    site.verifier.processes()
+    (site.state / "attestation-time").unlink()
+    (site.state / "attestation-time").mkdir()
     assert "could not be stored" in dropped(site, make_request(site.key))
 
 
