@@ -13,6 +13,8 @@
 
 enum {
     CHAINS_PER_LINK = 4096,
+    /* Over all of a user's links, so that nobody fills a service's memory for the others. */
+    CHAINS_PER_USER = 2 * CHAINS_PER_LINK,
     PUBLIC_KEY_SIZE = 32,
     CONTEXT_SIZE = 16,
     MAX_STATEMENT = 192,
@@ -39,10 +41,21 @@ struct chain {
     uint64_t lines, sent, received;
 };
 
+/* One link's. */
 struct chains {
+    struct chains *next;
     struct chain *first;
-    uint32_t count, last_id;
+    uint32_t user, count, last_id;
 };
+
+static struct chains *all_links;
+
+static uint32_t held_by(uint32_t user) {
+    uint32_t held = 0;
+    for (const struct chains *chains = all_links; chains; chains = chains->next)
+        held += chains->user == user ? chains->count : 0;
+    return held;
+}
 
 static void load(struct job *job) {
     struct chain *chain = (struct chain *)job;
@@ -79,7 +92,7 @@ static enum status command_begin(struct call *call, struct chains *chains) {
     /* One at a time, or a host could tie up the worker and a descriptor for each. */
     if (chains->first && !worker_has_done(&chains->first->job))
         return STATUS_WRONG_STATE;
-    if (chains->count == CHAINS_PER_LINK)
+    if (chains->count == CHAINS_PER_LINK || held_by(chains->user) == CHAINS_PER_USER)
         return STATUS_NO_FREE_SLOT;
     struct chain *chain = OPENSSL_malloc(sizeof *chain);
     if (!chain)
@@ -223,11 +236,19 @@ static enum status run_on_chain(struct call *call, struct chains *chains) {
                                                   : command_prune)(call, chain);
 }
 
+static bool add_link(struct link *link) {
+    if (!(link->chains = OPENSSL_malloc(sizeof *link->chains)))
+        return false;
+    *link->chains = (struct chains){.next = all_links, .user = link->user};
+    all_links = link->chains;
+    return true;
+}
+
 static enum status run(struct call *call) {
     struct link *link = call->link;
     if (call->command < COMMAND_CHAIN_BEGIN || call->command > COMMAND_CHAIN_DROP)
         return STATUS_UNKNOWN_COMMAND;
-    if (!link->chains && !(link->chains = OPENSSL_zalloc(sizeof *link->chains)))
+    if (!link->chains && !add_link(link))
         return STATUS_CRYPTO_FAILED;
     enum status status =
         (call->command == COMMAND_CHAIN_BEGIN ? command_begin : run_on_chain)(call, link->chains);
@@ -236,8 +257,14 @@ static enum status run(struct call *call) {
 }
 
 static void drop_link(struct link *link) {
-    while (link->chains && link->chains->first)
+    if (!link->chains)
+        return;
+    while (link->chains->first)
         drop(link->chains, &link->chains->first);
+    struct chains **place = &all_links;
+    while (*place != link->chains)
+        place = &(*place)->next;
+    *place = link->chains->next;
     OPENSSL_free(link->chains);
     link->chains = NULL;
 }

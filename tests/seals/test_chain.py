@@ -3,13 +3,16 @@
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 
 from pysecube import Device, DeviceFailure, Refused, Status
+from pysecube._link import native_file
 from rvtee.monitors.seals import START, Chainer, Seal, advance, dress
+from tests.support.device_service import public_socket_path, running
 from tests.support.seals import verify
+from tests.support.users import ALICE, python_as
 
 OPEN, INTERVAL, VIOLATION, CLOSE = range(1, 5)
 
@@ -147,3 +150,21 @@ def test_a_damaged_state_is_an_error_and_is_left_alone(device, home, damage, wor
     with pytest.raises(DeviceFailure, match=word):
         opened(device, home)
     assert (home / "seal-key").read_bytes() == damaged
+
+
+def test_one_user_cannot_fill_a_service_with_chains(tmp_path):
+    with public_socket_path() as path, ExitStack() as stack:
+        command = [native_file("rvtee-device"), "--listen", path, "--state-dir", tmp_path / "state"]
+        stack.enter_context(running([*command, "--allow-uid", str(ALICE)], path))
+        first, second, third = (stack.enter_context(Device(f"unix:{path}")) for _ in range(3))
+        held = [device.chain("/") for device in (first, second) for _ in range(4096)]
+        assert refusal(third.chain, "/") is Status.NO_FREE_SLOT
+        other_user = f"print(len(pysecube.Device('unix:{path}').chain('/').public_key))"
+        assert python_as(ALICE, other_user) == "32\n"
+
+        held.pop().close()
+        third.chain("/")
+        assert refusal(third.chain, "/") is Status.NO_FREE_SLOT
+        first.close()
+        with Device(f"unix:{path}") as successor:
+            successor.chain("/")
