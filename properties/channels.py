@@ -49,23 +49,30 @@ class Channels(msgspec.Struct):
             self.blind = True
         return (self.by_theirs if type(event) is Send else self.by_ours).get(event.channel)
 
-    def open(self, event: Packets) -> None:
+    def open_ours(self, event: Send) -> None:
+        ours, window = event.sender, event.amount
         channel = Channel() if event.msg == CHANNEL_OPEN else self._addressed(event)
-        if event.sender is None or event.amount is None:
+        if ours is None or window is None:
             self.blind = True
-        elif channel and type(event) is Send:
-            channel.ours, channel.our_window, channel.tolerance = (
-                event.sender,
-                event.amount,
-                event.amount // 10,
-            )
-            self.by_ours[event.sender] = channel
-        elif channel:
-            if self.by_theirs.get(channel.theirs) is channel:  # confirmed twice
+        elif channel is not None:
+            channel.ours = ours
+            channel.our_window = window
+            channel.tolerance = window // 10
+            self.by_ours[ours] = channel
+
+    def open_theirs(self, event: Receive) -> None:
+        theirs, window = event.sender, event.amount
+        channel = Channel() if event.msg == CHANNEL_OPEN else self._addressed(event)
+        if theirs is None or window is None:
+            self.blind = True
+        elif channel is not None:
+            if (
+                channel.theirs is not None and self.by_theirs.get(channel.theirs) is channel
+            ):  # confirmed twice
                 del self.by_theirs[channel.theirs]
-            channel.theirs = event.sender
-            channel.their_window += event.amount
-            self.by_theirs[event.sender] = channel
+            channel.theirs = theirs
+            channel.their_window += window
+            self.by_theirs[theirs] = channel
 
     def close(self, event: Packets) -> None:
         channel = self._addressed(event)
@@ -125,7 +132,7 @@ class Channels(msgspec.Struct):
 
     def id_is_free(self, event: Send) -> bool | None:
         taken = event.sender in self.by_ours
-        self.open(event)
+        self.open_ours(event)
         return self._refute() if taken else None if event.sender is None else True
 
     def _judge_stray(self, event: Packets) -> bool | None:
@@ -137,7 +144,8 @@ class Channels(msgspec.Struct):
 
 
 _BOOKKEEPING: list[Rule] = [
-    on(Packets, _OPENING, do=Channels.open),
+    on(Send, _OPENING, do=Channels.open_ours),
+    on(Receive, _OPENING, do=Channels.open_theirs),
     on(Packets, (CHANNEL_OPEN_FAILURE, CHANNEL_CLOSE), do=Channels.close),
 ]
 

@@ -304,6 +304,21 @@ class Sequence:
             return False
         return event.last_seq is None or (event.last_seq + 1) & LAST_SEQUENCE_NUMBER == following
 
+    def sent_in_step(self, event: Send) -> bool | None:
+        """`steps_by_one`, with a short way for a single packet that is in order."""
+        seq = event.seq
+        if seq is None or seq != self.next_out or event.last_seq is not None:
+            return self.steps_by_one(event)
+        self.next_out = (seq + event.count) & LAST_SEQUENCE_NUMBER
+        return True
+
+    def received_in_step(self, event: Receive) -> bool | None:
+        seq = event.seq
+        if seq is None or seq != self.next_in or event.last_seq is not None:
+            return self.steps_by_one(event)
+        self.next_in = (seq + event.count) & LAST_SEQUENCE_NUMBER
+        return True
+
     def steps_then_resets(self, event: Packets) -> bool | None:
         answer = self.steps_by_one(event)
         if self.strict is not False:
@@ -331,7 +346,8 @@ SEQUENCE_NUMBERS = Property(
     rules=[
         on(Agreement, do=Sequence.note),
         require(Packets, NEWKEYS, check=Sequence.steps_then_resets, message=Sequence.fault),
-        require(Packets, check=Sequence.steps_by_one, message=Sequence.fault),
+        require(Send, check=Sequence.sent_in_step, message=Sequence.fault),
+        require(Receive, check=Sequence.received_in_step, message=Sequence.fault),
     ],
 )
 
