@@ -6,6 +6,7 @@ import random
 import socket
 import ssl
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cryptography import x509
@@ -68,6 +69,42 @@ def test_window_is_kept_and_bounded():
     prints = remembered(SECRET, range(0, len(SECRET), 1000), window=10_000)
     assert prints.find(SECRET[-10_000:][:64])
     assert not prints.find(SECRET[:-22_000])
+
+
+@pytest.mark.parametrize(("name", "encode"), ENCODINGS)
+def test_64_bytes_are_found_anywhere_in_a_long_send(name, encode):
+    prints, noise = remembered(SECRET), random.Random(1).randbytes(3000)
+    assert prints.find(encode(noise)) == {}
+    for at in (*range(20), *range(1500, 1520), *range(2981, 3001)):
+        leak = SECRET[7 * at :][:64]
+        assert prints.find(encode(noise[:at] + leak + noise[at:])) == {"owner": name}
+
+
+def test_a_piece_that_differs_in_any_one_byte_is_not_found():
+    piece = SECRET[:48]
+    prints = remembered(piece)
+    assert prints.find(piece)
+    for at in range(48):
+        assert not prints.find(piece[:at] + bytes([piece[at] ^ 1]) + piece[at + 1 :])
+
+
+def test_what_arrives_between_searches_is_found_with_its_owner():
+    prints = remembered(SECRET[:1000])
+    assert prints.find(SECRET[:2000]) == {"owner": "raw"}
+    prints.remember(SECRET[1000:2000], "other")
+    assert prints.find(SECRET[:2000]) == {"owner": "raw", "other": "raw"}
+
+
+def test_threads_miss_nothing_of_their_own():
+    prints = Fingerprints()
+
+    def take_turns(owner):
+        for start in range(owner * 25_000, (owner + 1) * 25_000, 500):
+            prints.remember(SECRET[start : start + 500], owner)
+            assert prints.find(SECRET[start + 7 : start + 71]) == {owner: "raw"}
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(take_turns, range(4)))
 
 
 class Sink:
