@@ -6,34 +6,28 @@ from typing import Any
 
 from paramiko import Channel
 
+from rvtee.weaving.delegate.upload_pause import UploadPause
+
 # The buffer grows while the socket keeps filling it, so that an idle connection waits on a small one.
 _SMALLEST = 1 << 14
 _LARGEST = 1 << 19
 # In a fast stream, a moment's wait lets a batch gather. Each batch costs two context switches and the GIL.
 _FAST_STREAM = range(1 << 16, 3 << 17)
 _GATHER_SECONDS = 0.0003
-# Likewise for the window adjustments that answer an upload: a long streak of sends of at least this size.
-_UPLOAD_SEND, _UPLOAD_STREAK = 1 << 13, 1 << 20
-_UPLOAD_GATHER_SECONDS = 0.001
 
 
 class Inflow:
-    def __init__(self, sock: Any, acknowledge: bool) -> None:
+    def __init__(self, sock: Any, upload_pause: UploadPause, acknowledge: bool) -> None:
         self.pending = memoryview(b"")
         self._sock = sock
         self._buffer = memoryview(bytearray(_SMALLEST))
         self._last_read = 0
         self._was_filled = False
-        self._streak = 0
-        self._uploading = False
+        self._upload_pause = upload_pause
         # Other kinds of socket, ProxyCommand among them, wait until they have all that was asked for.
         self._reads_ahead = isinstance(sock, socket.socket | Channel)
         self._reads_in_place = getattr(type(sock), "recv", None) is socket.socket.recv
         self._acknowledges = acknowledge and isinstance(sock, socket.socket)
-
-    def note_send(self, size: int) -> None:
-        self._streak = self._streak + size if size >= _UPLOAD_SEND else 0
-        self._uploading = self._streak >= _UPLOAD_STREAK
 
     def read(self, need: int) -> bool:
         """Reads once, towards `need` pending bytes. False at the end of the stream."""
@@ -43,9 +37,8 @@ class Inflow:
             self._buffer = memoryview(bytearray(size))
         elif self._last_read in _FAST_STREAM and not self._was_filled:
             time.sleep(_GATHER_SECONDS)
-        elif self._uploading and not kept:
-            self._uploading = False
-            time.sleep(_UPLOAD_GATHER_SECONDS)
+        elif self._upload_pause.due and not kept:
+            self._upload_pause.take()
         buffer = self._buffer
         buffer[:kept] = self.pending
         self.pending, self._last_read, self._was_filled = buffer[:kept], 0, False

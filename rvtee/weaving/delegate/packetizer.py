@@ -17,6 +17,7 @@ from pysecube import Fault, Frames
 from rvtee.weaving.delegate.discard import discard_then_close
 from rvtee.weaving.delegate.inflow import Inflow
 from rvtee.weaving.delegate.runs import merge_adjustments, merge_data
+from rvtee.weaving.delegate.upload_pause import UploadPause
 from rvtee.weaving.errors import (
     BadPacket,
     ConnectionClosed,
@@ -86,6 +87,7 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
         self.device = device
         self.slot = slot
         self.discarding = False
+        self.upload_pause = UploadPause()
         # Called with each sealed batch before it is written.
         self.on_sealed: Callable[[Sequence[bytes], Frames], None] | None = None
         # The data that each channel may still receive. Packets are merged only within it.
@@ -95,7 +97,9 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
         self._connection = connection
         self._opened: pysecube.Opened | None = None
         self._next = 0
-        self._inflow = Inflow(self._Packetizer__socket, acknowledge=connection.settings.harden)
+        self._inflow = Inflow(
+            self._Packetizer__socket, self.upload_pause, acknowledge=connection.settings.harden
+        )
         self._need = 1
         self._length_is_secret = False
         self._takes_views = isinstance(self._Packetizer__socket, socket.socket | Channel)
@@ -127,7 +131,7 @@ class DevicePacketizer(_Packetizer):  # type: ignore[misc]
             if self.on_sealed is not None:
                 self.on_sealed(payloads, frames)
             self.write_all(wire if self._takes_views else bytes(wire))
-            self._inflow.note_send(len(wire))
+            self.upload_pause.note_send(len(wire))
             self._Packetizer__sent_bytes += len(wire)
             self._Packetizer__sent_packets += len(payloads)
             if self._Packetizer__sent_bytes >= self.REKEY_BYTES or (

@@ -31,8 +31,9 @@ def outbox_of(channel: Any) -> "Outbox | None":
 
 def _set_transport(proceed: Proceed, channel: Any, transport: Any) -> None:
     proceed(channel, transport)
-    if outbox_of(channel):
-        channel.in_buffer, channel.in_stderr_buffer = ChunkPipe(), ChunkPipe()
+    if outbox := outbox_of(channel):
+        channel.in_buffer = ChunkPipe(outbox.hurry_reader)
+        channel.in_stderr_buffer = ChunkPipe(outbox.hurry_reader)
 
 
 def _set_remote_channel(proceed: Proceed, channel: Any, number: int, window: int, largest: int) -> None:
@@ -93,6 +94,9 @@ def _send_bytes(channel: Any, outbox: "Outbox", prefix: bytes, data: memoryview)
             if rest := data[whole:]:
                 outbox.queue.append(prefix + _LENGTH.pack(len(rest)) + rest)
     outbox.flush()
+    # The next send needs more window. And a program that has taken `fileno()` waits where we cannot see.
+    if not channel.out_window_size or channel._pipe is not None:
+        outbox.hurry_reader()
     return len(data)
 
 

@@ -38,6 +38,9 @@ class Outbox:
         self.queue: deque[bytes] = deque()
         self.reader_thread: int | None = None
         self.check_deadline: Callable[[], None] = lambda: None
+        # For a thread that needs the server's next message: the reader may be letting a batch gather.
+        packetizer = connection.device_packetizer
+        self.hurry_reader: Callable[[], None] = packetizer.upload_pause.end if packetizer else lambda: None
         self._connection = connection
         self._ledger = ledger
         self._transport = transport = connection.transport

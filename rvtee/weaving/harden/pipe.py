@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from paramiko.buffered_pipe import BufferedPipe, PipeTimeout
@@ -16,8 +17,9 @@ class ChunkPipe(BufferedPipe):  # type: ignore[type-arg]
     _event: Any
     _closed: bool
 
-    def __init__(self) -> None:
+    def __init__(self, before_waiting: Callable[[], None] = lambda: None) -> None:
         super().__init__()
+        self._before_waiting = before_waiting
         self._chunks: deque[bytes] = deque()
         self._offset = 0
         self._size = 0
@@ -63,6 +65,7 @@ class ChunkPipe(BufferedPipe):  # type: ignore[type-arg]
             return self._take(self._size)
 
     def _await_data(self, timeout: float | None) -> None:
+        self._before_waiting()
         deadline = None if timeout is None else time.monotonic() + timeout
         while not self._size and not self._closed:
             if deadline is not None and (timeout := deadline - time.monotonic()) <= 0:
