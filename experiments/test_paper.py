@@ -24,12 +24,12 @@ def compare(bench, work, size, rounds, sparse=()):
 
 @sizes(*SMALL, 10 * KB, 100 * KB, 500 * KB, MB)
 def test_a_command(bench, size):
-    compare(bench, "command", size, 30, sparse=["stock"])
+    compare(bench, "command", size, 25, sparse=["stock"])
 
 
 @sizes(*SMALL, 10 * KB, 500 * KB, MB)
 def test_b_scp(bench, size):
-    compare(bench, "scp", size, 30, sparse=["stock"])
+    compare(bench, "scp", size, 25, sparse=["stock"])
 
 
 @sizes(*SMALL, 100 * KB, 500 * KB, MB, GB)
@@ -37,7 +37,7 @@ def test_c_docker_logs(bench, engine, folder, size):
     content.write(folder / "log", size)
     container = engine.run("cat", "/log", name=f"log-{size}", volumes=[f"{folder}/log:/log:ro"])
     (folder / "log").unlink()
-    compare(bench, "logs", size, 30 if size in SMALL else 10)
+    compare(bench, "logs", size, 25 if size in SMALL else 10)
     if size == GB:
         with bench.workers(["both"], 0) as workers:
             bench.results["ten_logs_of_1_gb"] = workers["both"].do("logs", size, 10)

@@ -19,7 +19,7 @@ PARAMIKOS = ["stock", "tuned stock", "both"]
 def test_bulk(bench, work):
     # The time goes to the close contests. Over SFTP, stock is far behind and slow.
     sparse = ["tuned stock", "OpenSSH", *(["stock"] if work in ("get", "put") else [])]
-    bench.compare(work, BULK, [*PARAMIKOS, "asyncssh", "OpenSSH"], 13 if FULL else 4, sparse=sparse)
+    bench.compare(work, BULK, [*PARAMIKOS, "asyncssh", "OpenSSH"], 10 if FULL else 4, sparse=sparse)
 
 
 @pytest.mark.parametrize("work", ["down_32k", "up_32k"])
