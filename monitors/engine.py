@@ -37,9 +37,9 @@ class Monitor:
         """Judge one event, and return the verdicts that it newly violates."""
         late = self._expire(id, timestamp, fact) if timestamp > self.deadline else ()
         try:
-            run = self._node.plans[type(fact)][getattr(fact, "msg", None)].run
+            run = self._node.plans[type(fact)][fact.msg].run
         except KeyError:
-            run = self._product.plan(self._node, type(fact), getattr(fact, "msg", None)).run
+            run = self._product.plan(self._node, type(fact), fact.msg).run
         turns = run(self._variables, fact)
         return late + self._move(turns, id, timestamp, fact) if turns else late
 
@@ -52,9 +52,9 @@ class Monitor:
             if event.timestamp > self.deadline:
                 found += _placed(self._expire(event.id, event.timestamp, fact), event, events)
             try:
-                run = self._node.plans[type(fact)][getattr(fact, "msg", None)].run
+                run = self._node.plans[type(fact)][fact.msg].run
             except KeyError:
-                run = self._product.plan(self._node, type(fact), getattr(fact, "msg", None)).run
+                run = self._product.plan(self._node, type(fact), fact.msg).run
             turns = run(variables, fact)
             if turns and (violated := self._move(turns, event.id, event.timestamp, fact)):
                 found += _placed(violated, event, events)

@@ -1,6 +1,6 @@
 """The base of every event vocabulary."""
 
-from typing import ClassVar
+from typing import Any, ClassVar, cast
 
 import msgspec
 
@@ -13,6 +13,8 @@ class Fact(msgspec.Struct, omit_defaults=True, gc=False):
 
     what: ClassVar[str]
     when: ClassVar[str] = "AFTER"
+    # A subclass may make it a field. The engine asks every fact for it, and this is faster than `getattr`.
+    msg = cast("Any", None)
 
     def __init_subclass__(cls) -> None:
         if "what" in vars(cls):
