@@ -12,7 +12,7 @@ from typing import Any
 from rvtee.monitors.fact import Fact
 from rvtee.monitors.step import Choice, Step, Turns, fixed
 
-USES_BEFORE_UNROLLING = 100  # which have by then cost about as much as the unrolling will
+USES_BEFORE_UNROLLING = 250  # which have by then cost about as much as the unrolling will
 
 Runner = Callable[[list[object], Fact], Turns]
 
