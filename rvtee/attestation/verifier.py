@@ -1,6 +1,5 @@
 """Asks a service for reports. Nothing of a report is read before its MAC has been checked."""
 
-import codecs
 import hmac
 import os
 import socket
@@ -20,7 +19,6 @@ _LARGEST_REPORT = (4 << 20) + _TAG_SIZE
 _COMPLETE, _NO_SUCH_PROCESS = 0, 1
 _TIMEOUT = 60
 _BEFORE_NAME, _BEFORE_DIGEST = struct.Struct(">II"), struct.Struct(">QQI")
-_escape = codecs.getencoder("unicode_escape")
 
 
 class Kind(IntEnum):
@@ -88,8 +86,10 @@ def _entries(body: bytes) -> Iterator[Entry]:
     while at < end:
         kind, name_size = _BEFORE_NAME.unpack_from(body, at)
         at += _BEFORE_NAME.size + name_size
+        name = text[at - name_size : at]
         # Escaped one to one, so that no name can pass for another or steer a terminal.
-        name = _escape(text[at - name_size : at])[0].decode()
+        if not (name.isascii() and name.isprintable()) or "\\" in name:
+            name = name.encode("unicode_escape").decode()
         place, size, digest_size = _BEFORE_DIGEST.unpack_from(body, at)
         at += _BEFORE_DIGEST.size + digest_size
         yield Entry(_KINDS[kind], name, place, size, body[at - digest_size : at].hex())

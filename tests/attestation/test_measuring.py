@@ -99,6 +99,8 @@ def test_changed_added_and_missing_files_and_new_code_are_named(site, install):
         (install / "paramiko/deep/d.py").write_text("changed")
         (install / "rvtee/a.py").unlink()
         (install / "rvtee/\x1b[2J\n.py").touch()
+        (install / "rvtee/\\n.py").touch()
+        (install / "rvtee/é.py").touch()
         os.mkfifo(install / "pysecube/pipe")
         evaluate(target, "allocate(4096, 7)")
         assert {found[1:] for found in differences(site)} == {
@@ -106,6 +108,8 @@ def test_changed_added_and_missing_files_and_new_code_are_named(site, install):
             ("changed", "file paramiko/deep/d.py"),
             ("missing", "file rvtee/a.py"),
             ("added", r"file rvtee/\x1b[2J\n.py"),
+            ("added", r"file rvtee/\\n.py"),
+            ("added", r"file rvtee/\xc3\xa9.py"),
             ("unreadable", "file pysecube/pipe"),
             ("added", "code [anonymous]+0x0"),
         }
