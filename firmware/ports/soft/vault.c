@@ -14,11 +14,13 @@
 enum {
     STACK_DEPTH = 48 * 1024,
     SCRATCH_SIZE = 8 * 1024 * 1024,
+    REMEMBERED_PAGES = 64 * 1024,
 };
 
 static _Atomic bool all_locked = true;
-static uintptr_t page_mask;
-static _Thread_local uintptr_t run_start, run_end;
+static int page_bits;
+static uintptr_t first_heap_page;
+static _Atomic bool page_is_locked[REMEMBERED_PAGES];
 static _Thread_local void *scratch;
 static _Thread_local size_t scratch_size;
 
@@ -31,16 +33,18 @@ bool vault_all_locked(void) {
     return all_locked;
 }
 
-/* Remembers one run of locked pages, so that most allocations need no system call. */
+/* Remembers the heap's locked pages, so that most allocations need no system call. */
 static void lock_block(void *block, size_t size) {
-    uintptr_t start = (uintptr_t)block & ~page_mask, end = ((uintptr_t)block + size + page_mask) & ~page_mask;
-    if (!all_locked || (start >= run_start && end <= run_end))
+    uintptr_t first = ((uintptr_t)block >> page_bits) - first_heap_page;
+    uintptr_t last = (((uintptr_t)block + size - 1) >> page_bits) - first_heap_page;
+    bool remembered = first <= last && last < REMEMBERED_PAGES, locked = remembered;
+    for (uintptr_t page = first; locked && page <= last; page++)
+        locked = page_is_locked[page];
+    if (locked || !all_locked)
         return;
-    vault_lock((const void *)start, end - start);
-    if (run_end == 0)
-        run_start = run_end = start;
-    if (start >= run_start && start <= run_end)
-        run_end = end;
+    vault_lock(block, size);
+    for (uintptr_t page = first; remembered && page <= last; page++)
+        page_is_locked[page] = true;
 }
 
 /* Only scrypt asks for so much. On the heap it would stay for good, and use up the limit that keys need. */
@@ -61,7 +65,7 @@ static void *allocate(size_t size, const char *file, int line) {
     if (size >= SCRATCH_SIZE && !scratch)
         return map_scratch(size);
     void *block = malloc(size);
-    if (block)
+    if (block && size)
         lock_block(block, size);
     return block;
 }
@@ -106,7 +110,9 @@ void vault_wipe_stack(void) {
 }
 
 bool vault_start(void) {
-    page_mask = (uintptr_t)sysconf(_SC_PAGESIZE) - 1;
+    page_bits = __builtin_ctzl((unsigned long)sysconf(_SC_PAGESIZE));
+    /* The heap may have grown already. */
+    first_heap_page = ((uintptr_t)sbrk(0) >> page_bits) - REMEMBERED_PAGES / 16;
 #ifdef M_TRIM_THRESHOLD
     /* Pages given back to the kernel would return unlocked. */
     mallopt(M_TRIM_THRESHOLD, -1);
