@@ -70,6 +70,16 @@ enum status {
     /* Only from the bridge to a stock token, each with a sentence for the user. */
     STATUS_TOKEN_LOST = 64,
     STATUS_TOKEN_REFUSED = 65,
+    /* Only from a holder of threshold keys. */
+    STATUS_NOT_PERMITTED = 96,
+    STATUS_BAD_HOLDERS = 97,
+    STATUS_HOLDER_BUSY = 98,
+    STATUS_WRONG_EPOCH = 99,
+    STATUS_PEER_FAILED = 100,
+    STATUS_NO_ANSWER = 101,
+    STATUS_NOT_THE_HOLDER = 102,
+    STATUS_BAD_ANSWER = 103,
+    STATUS_TEST_FAILED = 104,
 };
 
 enum fault {

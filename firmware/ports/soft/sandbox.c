@@ -6,13 +6,17 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <seccomp.h>
 
-#ifdef WITH_IDENTITY_KEYS
+#if defined WITH_IDENTITY_KEYS || defined WITH_SHARES
 #include "file_rules.h"
+#endif
+#ifdef WITH_SHARES
+#include "shelf.h"
 #endif
 #ifdef WITH_SEALS
 #include "ledger.h"
@@ -73,6 +77,18 @@ static const char *const allowed[] = {
     "restart_syscall",
     "rt_sigreturn",
     "exit_group",
+#ifdef WITH_NETWORK
+    "connect",
+    "setsockopt",
+    "read",
+    "write",
+#endif
+#ifdef WITH_SHARES
+    "fstat",
+    "fstat64",
+    "newfstatat",
+    "statx",
+#endif
 #ifdef SANDBOX_FURTHER_CALLS
     SANDBOX_FURTHER_CALLS,
 #endif
@@ -102,9 +118,21 @@ bool sandbox_confine(void) {
         result = allow(filter, "mmap", 1, not_executable);
     if (result == 0)
         result = allow(filter, "mmap2", 1, not_executable);
-#ifdef WITH_IDENTITY_KEYS
+#ifdef WITH_NETWORK
     if (result == 0)
-        result = seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1); /* For the worker thread too. */
+        result = allow(filter, "socket", 1, (struct scmp_arg_cmp){0, SCMP_CMP_EQ, AF_INET, 0});
+    if (result == 0)
+        result = allow(filter, "socket", 1, (struct scmp_arg_cmp){0, SCMP_CMP_EQ, AF_INET6, 0});
+#endif
+#if defined WITH_IDENTITY_KEYS || defined WITH_SHARES
+    if (result == 0)
+        result = seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1); /* For the worker threads too. */
+#endif
+#ifdef WITH_SHARES
+    if (result == 0)
+        result = allow_store_files(filter, &share_store);
+#endif
+#ifdef WITH_IDENTITY_KEYS
     if (result == 0)
         result = allow_store_files(filter, &key_store);
 #endif

@@ -6,8 +6,8 @@
 
 /* Forbids core dumps and debuggers, and closes every descriptor from `first_unwanted` on. */
 bool sandbox_isolate(int first_unwanted);
-/* From here on the process can open no socket and no file but the key store, start no program and signal
- * nobody. */
+/* From here on the process can open no file but its stores, start no program and signal nobody. Only a holder
+ * or a dealer can open a socket. */
 bool sandbox_confine(void);
 
 #endif

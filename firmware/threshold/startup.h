@@ -1,0 +1,14 @@
+/* The first steps of a holder and of a dealer. */
+#ifndef FIRMWARE_STARTUP_H
+#define FIRMWARE_STARTUP_H
+
+#include <stdbool.h>
+
+#include "threshold_protocol.h"
+
+/* Unless `done`, says on standard error what failed, and exits. With no `reason`, errno gives it. */
+void insist(bool done, const char *step, const char *reason);
+/* Isolates the process, tests libcrypto, and reads the certificate, which must be of this role. */
+void start_as(enum role role, const char *certificate, struct party *self);
+
+#endif
