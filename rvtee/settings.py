@@ -50,6 +50,7 @@ class Settings(NamedTuple):
     seal: bool
     identity_keys: tuple[str, ...]
     attest: bool
+    threshold_certificate: Path
     origins: Mapping[str, str]
 
     def properties(self) -> tuple["Property", ...]:
@@ -182,6 +183,7 @@ _PARSERS: dict[str, Callable[[object, Path], Any]] = {
     "leak_allow": _destinations,
     "seal": _switch,
     "identity_keys": _key_names,
+    "threshold_certificate": _path,
 }
 
 _Layer = dict[str, tuple[Any, str]]
@@ -255,6 +257,7 @@ def _resolve(file: Path | None, environment: Mapping[str, str], configured: _Lay
     }
     values |= {name: value for name, (value, _) in layer.items()}
     values.setdefault("trace_dir", values["state_dir"] / "traces")
+    values.setdefault("threshold_certificate", values["state_dir"] / "threshold.pem")
     origins = {name: layer[name][1] if name in layer else "default" for name in _PARSERS}
     settings = Settings(**values, origins=origins)
     if settings.attest and not settings.device.startswith("unix:"):

@@ -16,6 +16,7 @@ COMMANDS = {
     "key": "rvtee.cli.key:key",
     "agent": "rvtee.cli.agent:agent",
     "attest": "rvtee.cli.attest:attest",
+    "threshold": "rvtee.cli.threshold:threshold",
 }
 
 

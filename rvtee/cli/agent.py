@@ -12,6 +12,8 @@ from rvtee.cli.key import reported
 from rvtee.keys import access
 from rvtee.keys.agent import Agent
 from rvtee.report.prose import plain
+from rvtee.threshold import description
+from rvtee.threshold.tls import context_for
 
 
 def _report(problem: str) -> None:
@@ -30,10 +32,15 @@ def _report(problem: str) -> None:
 def agent(path: Path, upstream: Path | None) -> None:
     """Serve the identity keys to ssh and git, until SIGTERM or Ctrl-C.
 
-    Only keys that were made with --allow-presented can log in this way. Each refusal is explained on stderr.
+    Threshold keys, and keys that were made with --allow-presented, can log in this way. Each refusal is
+    explained on stderr.
     """
     current = settings.current()
-    access.unlocked_store(current)
+    if description.listing(current.state_dir):
+        context_for(current.threshold_certificate)
+        access.stored_keys(current, unlock=True)
+    else:
+        access.unlocked_store(current)
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), Agent(path, current, upstream, _report) as server:

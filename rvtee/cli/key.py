@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 
 import click
 
-from pysecube import DeviceFailure, Refused, Status
+from pysecube import DeviceFailure, Refused
 from pysecube._link import native_file
 from pysecube.keys import KeyStore, Policy, Purpose
 from rvtee import pin, settings
 from rvtee.cli.options import Failure
 from rvtee.keys import access, formats
 from rvtee.report.prose import plain
+from rvtee.threshold import description
 
 _KINDS = {"ed25519": "ssh-ed25519", "ecdsa-p256": "ecdsa-sha2-nistp256", "rsa": "ssh-rsa"}
 _TYPES = {kind: name for name, kind in _KINDS.items()}
@@ -30,6 +31,20 @@ def reported() -> Iterator[None]:
         raise Failure(error) from None
 
 
+allowed_hosts = click.option(
+    "--allow-host",
+    "hosts",
+    metavar="FINGERPRINT",
+    multiple=True,
+    help="Log in only to the host with this key, as `ssh-keygen -l` shows it. May be repeated.",
+)
+passphrase_file = click.option(
+    "--passphrase-file",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Holds the key file's passphrase, which is otherwise asked for.",
+)
+
+
 def _policy_options(command: _Command) -> _Command:
     for option in (
         click.option(
@@ -37,13 +52,7 @@ def _policy_options(command: _Command) -> _Command:
             is_flag=True,
             help="Also log in over connections whose exchange this device did not run. The agent needs this.",
         ),
-        click.option(
-            "--allow-host",
-            "hosts",
-            metavar="FINGERPRINT",
-            multiple=True,
-            help="Log in only to the host with this key, as `ssh-keygen -l` shows it. May be repeated.",
-        ),
+        allowed_hosts,
         click.option(
             "--purpose",
             type=click.Choice(["ssh", "sign"]),
@@ -62,6 +71,13 @@ def _readable_store() -> tuple[KeyStore, bool]:
     return (access.unlocked_store(current), True) if current.pin_file else (access.store_for(current), False)
 
 
+def _store_to_change(name: str, create: bool = False) -> KeyStore:
+    current = settings.current()
+    if description.find(current.state_dir, name):
+        raise Failure(f"{name} is a threshold key; see `rvtee threshold --help`")
+    return access.unlocked_store(current, create)
+
+
 @click.group()
 def key() -> None:
     """Manage identity keys, which never leave the device.
@@ -78,11 +94,11 @@ def key() -> None:
 def generate(name: str, kind: str, purpose: str, hosts: tuple[str, ...], allow_presented: bool) -> None:
     """Make a key in the device, and print its public key."""
     policy = Policy(Purpose[purpose.upper()], hosts, allow_presented)
-    store = access.unlocked_store(settings.current(), create=True)
+    store = _store_to_change(name, create=True)
     click.echo(formats.public_line(store.generate(name, _KINDS[kind], policy)))
 
 
-def _passphrase(file: Path, passphrase_file: Path | None) -> bytes:
+def ask_passphrase(file: Path, passphrase_file: Path | None) -> bytes:
     try:
         return pin.obtain(settings.current()._replace(pin_file=passphrase_file), f"Passphrase of {file}: ")
     except DeviceFailure:
@@ -96,11 +112,7 @@ def _passphrase(file: Path, passphrase_file: Path | None) -> bytes:
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--type", "kind", type=click.Choice(list(_KINDS)), help="Refuse a key of any other type.")
 @_policy_options
-@click.option(
-    "--passphrase-file",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Holds the passphrase of FILE, which is otherwise asked for.",
-)
+@passphrase_file
 @reported()
 def import_key(
     name: str,
@@ -115,11 +127,11 @@ def import_key(
 
     The key passes through this command's memory. FILE stays, until you remove it.
     """
-    found, pkcs8 = formats.read_private_key(file, lambda: _passphrase(file, passphrase_file))
+    found, pkcs8 = formats.read_private_key(file, lambda: ask_passphrase(file, passphrase_file))
     if kind and found != _KINDS[kind]:
         raise Failure(f"{file} holds a key of type {_TYPES.get(found, found)}, not {kind}")
     policy = Policy(Purpose[purpose.upper()], hosts, allow_presented)
-    store = access.unlocked_store(settings.current(), create=True)
+    store = _store_to_change(name, create=True)
     click.echo(formats.public_line(store.import_key(name, pkcs8, policy)))
 
 
@@ -127,13 +139,9 @@ def import_key(
 @reported()
 def list_keys() -> None:
     """Print each key's name, type, purpose, fingerprint and limits."""
-    try:
-        store, unlocked = _readable_store()
-        keys = store.listing(authenticated=unlocked)
-    except Refused as refusal:
-        if refusal.status is not Status.NO_STORE:
-            raise
-        keys = []
+    current = settings.current()
+    shared = {each.key: each for each in description.listing(current.state_dir)}
+    keys = [*access.stored_keys(current, unlock=bool(current.pin_file)), *shared]
     width = max((len(each.name) for each in keys), default=0)
     for each in keys:
         kind = each.kind.removeprefix("ssh-").replace("sha2-nist", "")
@@ -144,6 +152,8 @@ def list_keys() -> None:
             each.fingerprint,
         ]
         words += ["allow-presented"] * each.policy.allow_presented
+        if each in shared:
+            words.append(f"threshold={shared[each].need}/{len(shared[each].holders)}")
         click.echo("  ".join([*words, *(f"allow-host={host}" for host in each.policy.allowed_hosts)]))
 
 
@@ -153,8 +163,11 @@ def list_keys() -> None:
 @reported()
 def public(name: str, pem: bool) -> None:
     """Print a public key, as a line for authorized_keys."""
-    store, unlocked = _readable_store()
-    found = store.key(name, authenticated=unlocked)
+    if shared := description.find(settings.current().state_dir, name):
+        found = shared.key
+    else:
+        store, unlocked = _readable_store()
+        found = store.key(name, authenticated=unlocked)
     click.echo(formats.public_pem(found).rstrip() if pem else formats.public_line(found))
 
 
@@ -163,7 +176,7 @@ def public(name: str, pem: bool) -> None:
 @reported()
 def delete(name: str) -> None:
     """Remove a key from the store. Only a backup of the store can bring it back."""
-    access.unlocked_store(settings.current()).delete(name)
+    _store_to_change(name).delete(name)
 
 
 @key.command()

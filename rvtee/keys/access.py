@@ -4,9 +4,10 @@ import os
 import threading
 
 from pysecube import Device, DeviceFailure, Refused, Status
-from pysecube.keys import KeyStore
+from pysecube.keys import Key, KeyStore
 from rvtee import devices, pin
 from rvtee.settings import Settings
+from rvtee.threshold import description
 
 _unlocking = threading.Lock()
 
@@ -37,6 +38,32 @@ def unlocked_store(settings: Settings, create: bool = False) -> KeyStore:
                 settings.state_dir.mkdir(0o700, parents=True, exist_ok=True)
             store.unlock(chosen, create=True)
     return store
+
+
+def stored_keys(settings: Settings, *, unlock: bool) -> list[Key]:
+    """Empty where there is no store. A machine that has threshold keys needs no place for one either."""
+    alone = bool(description.listing(settings.state_dir))
+    if alone and settings.device.startswith("usb"):
+        return []
+    try:
+        return (unlocked_store(settings) if unlock else store_for(settings)).listing(authenticated=unlock)
+    except Refused as refusal:
+        if refusal.status is Status.NO_STORE or (alone and refusal.status is Status.NO_STORE_FOLDER):
+            return []
+        raise
+
+
+def check_name_is_free(settings: Settings, name: str) -> None:
+    """Keys in the store and threshold keys share one set of names."""
+    taken = description.find(settings.state_dir, name) is not None
+    if not taken and not settings.device.startswith("usb"):
+        try:
+            taken = any(key.name == name for key in store_for(settings).listing())
+        except Refused as refusal:
+            if refusal.status not in (Status.NO_STORE, Status.NO_STORE_FOLDER):
+                raise
+    if taken:
+        raise ValueError(f"a key of the name {name} exists already")
 
 
 def _forget_parents_threads() -> None:

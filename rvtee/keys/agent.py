@@ -16,6 +16,10 @@ from pysecube._protocol import numbers, strings
 from pysecube.keys import Binding, Key, Purpose
 from rvtee.keys import access
 from rvtee.settings import Settings
+from rvtee.threshold import description, signing
+from rvtee.threshold.description import Description
+from rvtee.threshold.errors import ThresholdFailure
+from rvtee.threshold.tls import context_for
 
 _FAILURE, _SUCCESS = b"\x05", b"\x06"
 _REQUEST_IDENTITIES, _IDENTITIES_ANSWER = b"\x0b", b"\x0c"
@@ -116,9 +120,11 @@ class _Client(socketserver.BaseRequestHandler):
             self.server.report(f"the agent at {self.server.upstream} does not answer: {error}")
             return _FAILURE
 
-    def _keys(self) -> list[Key]:
-        listing = access.unlocked_store(self.server.settings).listing(authenticated=True)
-        return [key for key in listing if key.policy.purpose is Purpose.SSH]
+    def _keys(self) -> dict[Key, Description | None]:
+        """With the description of each threshold key."""
+        stored = access.stored_keys(self.server.settings, unlock=True)
+        shared = {each.key: each for each in description.listing(self.server.settings.state_dir)}
+        return {**{key: None for key in stored if key.policy.purpose is Purpose.SSH}, **shared}
 
     def _identities(self) -> bytes:
         entries = [strings(key.public_key, key.name.encode()) for key in self._keys()]
@@ -145,18 +151,24 @@ class _Client(socketserver.BaseRequestHandler):
 
     def _sign(self, message: bytes) -> bytes:
         (public_key, request), _flags = _split(message[1:], 2)
-        matching = [key for key in self._keys() if key.public_key == public_key]
+        keys = self._keys()
+        matching = [key for key in keys if key.public_key == public_key]
         if not matching:
             return self._pass_on(message)
-        name, _, policy = max(matching, key=lambda key: key.policy.allow_presented)
+        name, _, policy = chosen = max(matching, key=lambda key: key.policy.allow_presented)
         if self._binding is None:
             raise _Declined(f"{name}: the client named no session; it needs OpenSSH 8.9's session-bind")
         # The host that we are forwarded to could vouch, with its own key, for a session with any other.
         if self._forwarded and policy.allowed_hosts and _method_of(request) != _HOST_BOUND:
             raise _Declined(f"{name}: a forwarded login must name its host; both ends need OpenSSH 8.9")
+        settings = self.server.settings
         try:
-            signature = access.store_for(self.server.settings).log_in(name, request, self._binding)
-        except Refused as refusal:
+            if shared := keys[chosen]:
+                context = context_for(settings.threshold_certificate)
+                signature = signing.log_in(shared, context, request, self._binding, self.server.report)
+            else:
+                signature = access.store_for(settings).log_in(name, request, self._binding)
+        except (Refused, ThresholdFailure) as refusal:
             raise _Declined(f"{name}: {refusal}") from None
         return _SIGN_RESPONSE + strings(signature)
 

@@ -1,19 +1,24 @@
-"""A Paramiko key whose private half is in the device."""
+"""A Paramiko key whose private half is in the device, or shared among holders."""
 
+import logging
 from typing import Any, NoReturn
 
 from paramiko import Message, PKey, SSHException
 
 from pysecube import DeviceFailure, Refused
-from pysecube.keys import Binding, Purpose
+from pysecube.keys import Binding, Key, Purpose
 from rvtee import settings
 from rvtee.keys import access
+from rvtee.threshold import description
+from rvtee.threshold.errors import LoginRefused
 from rvtee.weaving import lifecycle, logins
 from rvtee.weaving.errors import DeviceError, KeyRefused
 
+_log = logging.getLogger("rvtee")
+
 
 class DeviceKey(PKey):
-    """The identity key of this name, for `connect(pkey=...)`. Making one may ask for the PIN.
+    """The identity or threshold key of this name, for `connect(pkey=...)`. Making one may ask for the PIN.
 
     It holds only public values, so it may be pickled, and used after a fork or a restart of the device.
     """
@@ -26,12 +31,16 @@ class DeviceKey(PKey):
         self.comment = name
         self._settings = settings.current()
         try:
-            self._key = access.unlocked_store(self._settings).key(name, authenticated=True)
+            self._shared = description.find(self._settings.state_dir, name)
+            self._key = self._shared.key if self._shared else self._stored(name)
         except (DeviceFailure, Refused) as error:
             raise DeviceError(f"Identity key {name!r}: {error}") from None
         if self._key.policy.purpose is not Purpose.SSH:
             raise KeyRefused(f"Identity key {name!r} has the purpose sign, so it cannot log in")
         self.name = self._key.kind
+
+    def _stored(self, name: str) -> Key:
+        return access.unlocked_store(self._settings).key(name, authenticated=True)
 
     def _public(self) -> PKey:
         return PKey.from_type_string(self._key.kind, self._key.public_key)
@@ -61,8 +70,10 @@ class DeviceKey(PKey):
     write_private_key = write_private_key_file = _refuse_export
 
     def _rvtee_unlock(self) -> None:
+        if self._shared:
+            return
         try:
-            stored = access.unlocked_store(self._settings).key(self._key.name, authenticated=True)
+            stored = self._stored(self._key.name)
         except (DeviceFailure, Refused) as error:
             raise DeviceError(f"Identity key {self._key.name!r}: {error}") from None
         if stored.public_key != self._key.public_key:
@@ -82,16 +93,20 @@ class DeviceKey(PKey):
                 f"{subject} signs only logins, over an open connection that started under rvtee "
                 "and whose host has signed the exchange"
             )
+        binding = Binding(proof.host_key, session_id, proof.signature)
         try:
+            if self._shared:
+                # Here, since the ssl module would cost other programs time and memory.
+                from rvtee.threshold import signing, tls
+
+                context = tls.context_for(self._settings.threshold_certificate)
+                return Message(signing.log_in(self._shared, context, data, binding, _log.warning))
             device = access.device_for(self._settings)
-            signature = device.key_store(self._settings.state_dir).log_in(
-                self._key.name,
-                data,
-                Binding(proof.host_key, session_id, proof.signature),
-                packetizer.slot if packetizer and packetizer.device is device else None,
+            made_on = packetizer.slot if packetizer and packetizer.device is device else None
+            return Message(
+                device.key_store(self._settings.state_dir).log_in(self._key.name, data, binding, made_on)
             )
+        except (Refused, LoginRefused) as error:
+            raise KeyRefused(f"{subject}: {error}") from None
         except DeviceFailure as error:
             raise DeviceError(f"{subject}: {error}") from None
-        except Refused as error:
-            raise KeyRefused(f"{subject}: {error}") from None
-        return Message(signature)

@@ -1,0 +1,219 @@
+"""`rvtee threshold`."""
+
+import contextlib
+import datetime
+import signal
+import ssl
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+from rich.console import Console
+
+from rvtee import settings
+from rvtee.cli.key import allowed_hosts, ask_passphrase, passphrase_file, reported
+from rvtee.cli.options import Failure
+from rvtee.cli.threshold_plan import plan, positive
+from rvtee.keys import access, formats
+from rvtee.report.prose import plain
+from rvtee.threshold import certificates, dealing, description, refreshing, status
+from rvtee.threshold.certificates import Party
+from rvtee.threshold.description import Description
+from rvtee.threshold.errors import ThresholdFailure
+from rvtee.threshold.tls import context_for
+
+_DEFAULT_BITS = 3072
+_SECONDS_BETWEEN_LINES = 5
+
+
+@click.group()
+def threshold() -> None:
+    """Manage login keys that no single machine holds.
+
+    The setting threshold_certificate names this machine's file from `certificates`.
+    """
+
+
+threshold.add_command(plan)
+
+
+def _key_and_context(name: str) -> tuple[Description, ssl.SSLContext]:
+    current = settings.current()
+    return description.load(current.state_dir, name), context_for(current.threshold_certificate)
+
+
+@threshold.command("certificates")
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--holder", "holders", metavar="HOST:PORT", multiple=True, help="A holder, as others reach it.")
+@click.option("--client", "clients", metavar="NAME", multiple=True, help="One who may log in.")
+@click.option(
+    "--admin", "admins", metavar="NAME", multiple=True, help="One who may also deal, refresh and delete."
+)
+@click.option(
+    "--days", type=click.IntRange(1, 36500), default=1095, show_default=True, help="How long they last."
+)
+@reported()
+def make_certificates(
+    folder: Path, holders: tuple[str, ...], clients: tuple[str, ...], admins: tuple[str, ...], days: int
+) -> None:
+    """Make an authority in FOLDER, and a file for each party. Each option may be repeated.
+
+    Run it again to add parties. It replaces no file, so remove one to renew it.
+    """
+    parties = [Party("holder", description.holder_name(holder)) for holder in holders]
+    parties += [Party("client", description.check_name(name)) for name in clients]
+    parties += [Party("admin", description.check_name(name)) for name in admins]
+    if not parties:
+        raise Failure("name a --holder, a --client or an --admin")
+    authority = certificates.authority_in(folder)
+    until = datetime.datetime.now(datetime.UTC) + datetime.timedelta(days)
+    for party in parties:
+        path = folder / party.file_name
+        try:
+            certificates.issue(authority, party, path, until)
+        except FileExistsError:
+            click.echo(plain(f"{path}: kept as it was"))
+        else:
+            click.echo(plain(f"{path}: for {party.role} {party.name}, until {until:%Y-%m-%d}"))
+
+
+@contextlib.contextmanager
+def _search_progress(primes: str) -> Iterator[dealing.Progress]:
+    console = Console(stderr=True)
+    shown = (-1, 0.0)
+
+    def show(tried: int, found: int) -> None:
+        nonlocal shown
+        line = f"Looking for {primes}: {found} of 2 found, {tried:,} candidates tried"
+        if console.is_terminal:
+            spinner.update(line)
+        elif found > shown[0] or time.monotonic() > shown[1] + _SECONDS_BETWEEN_LINES:
+            shown = found, time.monotonic()
+            click.echo(line, err=True)
+
+    with console.status("Asking the holders") as spinner:
+        yield show
+
+
+@threshold.command()
+@click.argument("name")
+@click.option("--need", type=int, required=True, metavar="K", help="How many holders it takes to sign.")
+@click.option("--holder", "holders", metavar="HOST:PORT", multiple=True, required=True, help="Once for each.")
+@click.option("--bits", type=click.Choice(["2048", "3072", "4096"]), help=f"[default: {_DEFAULT_BITS}]")
+@click.option(
+    "--from",
+    "file",
+    type=click.Path(path_type=Path),
+    help="Split the RSA key in this file, which stays until you remove it. K must be all of the holders.",
+)
+@passphrase_file
+@allowed_hosts
+@reported()
+def deal(
+    name: str,
+    need: int,
+    holders: tuple[str, ...],
+    bits: str | None,
+    file: Path | None,
+    passphrase_file: Path | None,
+    hosts: tuple[str, ...],
+) -> None:
+    """Make an RSA key, give each holder its share, and print the public key."""
+    current = settings.current()
+    key = dealing.draft(name, need, holders, hosts)
+    access.check_name_is_free(current, name)
+    source: int | bytes = int(bits or _DEFAULT_BITS)
+    if file:
+        if bits:
+            raise Failure("--bits is for a new key, and --from takes an existing one")
+        kind, source = formats.read_private_key(file, lambda: ask_passphrase(file, passphrase_file))
+        if kind != "ssh-rsa":
+            raise Failure(f"{file} holds a key of type {kind}, and only RSA keys can be split")
+    with _search_progress("primes" if need == len(holders) else "safe primes") as progress:
+        key = dealing.deal(current.state_dir, current.threshold_certificate, key, source, progress)
+    click.echo(formats.public_line(key.key))
+
+
+@threshold.command()
+@click.argument("name")
+@click.option("--holder", required=True, metavar="HOST:PORT", help="Any one of the key's holders.")
+@reported()
+def join(name: str, holder: str) -> None:
+    """Let this machine use a key that another has dealt, and print the public key."""
+    current = settings.current()
+    context = context_for(current.threshold_certificate)
+    key = status.fetch(description.check_name(name), description.holder_name(holder), context)
+    if description.find(current.state_dir, name) != key:
+        access.check_name_is_free(current, name)
+        description.save(current.state_dir, key)
+    click.echo(formats.public_line(key.key))
+
+
+def _refresh_once(name: str) -> None:
+    started = time.monotonic()
+    epoch = refreshing.refresh(*_key_and_context(name))
+    click.echo(f"{name}: epoch {epoch}, in {(time.monotonic() - started) * 1000:.0f} ms")
+
+
+@threshold.command()
+@click.argument("name")
+@click.option(
+    "--every",
+    type=positive,
+    metavar="SECONDS",
+    help="Go on until SIGTERM or Ctrl-C. A refresh that fails is reported, and tried again next time.",
+)
+@reported()
+def refresh(name: str, every: float | None) -> None:
+    """Replace all shares of a key. The public key stays, and logins go on meanwhile."""
+    if every is None:
+        _refresh_once(name)
+        return
+    _key_and_context(name)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt):
+        while True:
+            due = time.monotonic() + every
+            try:
+                _refresh_once(name)
+            except ThresholdFailure as error:
+                click.echo(f"Error: {plain(error)}", err=True)
+            time.sleep(max(due - time.monotonic(), 0))
+
+
+@threshold.command("status")
+@click.argument("name")
+@reported()
+def show_status(name: str) -> None:
+    """Print a key's limits, and each holder's epoch.
+
+    It exits with 0 if all holders are in step, with 1 if only enough to sign are, and with 2 if too few are.
+    """
+    key, context = _key_and_context(name)
+    holdings, failures = status.survey(key, context)
+    states = {failure.holder: failure.reason for failure in failures}
+    for holder, held in holdings.items():
+        states[holder] = f"epoch {status.epoch_of(held.current)}, {held.answer.seconds * 1000:.0f} ms"
+        if held.pending:
+            states[holder] += f", in an unfinished refresh to epoch {status.epoch_of(held.pending)}"
+    click.echo(f"{name}: needs {key.need} of {len(key.holders)} holders, {key.key.fingerprint}")
+    click.echo(f"Logs in to: {', '.join(key.allowed_hosts) or 'any host'}")
+    width = max(map(len, key.holders))
+    for holder in key.holders:
+        click.echo(f"  {holder:{width}}  {plain(states[holder])}")
+    agreeing = status.most_that_agree(holdings)
+    if agreeing < key.need:
+        raise Failure(f"{name} cannot sign: {agreeing} of its holders are in step, and it needs {key.need}")
+    sys.exit(0 if agreeing == len(key.holders) else 1)
+
+
+@threshold.command()
+@click.argument("name")
+@click.option("--force", is_flag=True, help="Forget the key here even if a holder could not wipe its share.")
+@reported()
+def delete(name: str, force: bool) -> None:
+    """Have every holder wipe its share. Nothing can bring the key back."""
+    for failure in dealing.delete(settings.current().state_dir, *_key_and_context(name), force=force):
+        click.echo(f"Warning: {plain(failure)}", err=True)

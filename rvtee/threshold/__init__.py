@@ -1,0 +1,1 @@
+"""Threshold keys, as their clients and administrators see them. No share ever enters Python."""
