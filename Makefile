@@ -56,6 +56,7 @@ sanitize: venv
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 $(BIN)/python -m pytest -q --capture=sys -p tests.support.sanitized \
 		tests/pysecube tests/token/test_recorded.py tests/token/test_token.py tests/token/test_connections.py \
+		tests/threshold/test_holder.py tests/threshold/test_shares.py \
 		--deselect tests/token/test_connections.py::test_the_bridge_keeps_no_copy \
 		--deselect tests/token/test_connections.py::test_no_key_enters $(ARGS)
 
@@ -72,7 +73,7 @@ fuzz: venv
 	@.ci/packages $(FUZZ_PACKAGES)
 	$(call build-native,-DRVTEE_FUZZ=ON -DRVTEE_SANITIZE=ON -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++)
 	$(BIN)/python -W ignore -m tests.firmware.seeds build/$@/corpus
-	cd build/$@ && for target in request opener seals identity attest; do \
+	cd build/$@ && for target in request opener seals identity attest threshold; do \
 		tests/fuzz_$$target -seed=1 -verbosity=0 -print_final_stats=1 -timeout=20 \
 			-max_total_time=$(FUZZ_SECONDS) corpus/$$target || exit 1; done
 

@@ -136,6 +136,7 @@ def targets(results):
         yield "Ten times the bytes: time", tenfold["time"], None, 11
         yield "Ten times the bytes: memory", tenfold["memory"], None, 1.05
     yield from _targets_beyond_transfers(results)
+    yield from _threshold_targets(results)
 
 
 def _targets_beyond_transfers(results):
@@ -156,6 +157,29 @@ def _targets_beyond_transfers(results):
             None,
             1.5,
         )
+
+
+def _threshold_targets(results):
+    for row in results.get("threshold", []):
+        for login in ("first", "later") if (row["need"], row["holders"]) == (3, 5) else ():
+            yield (
+                f"Threshold key, 3 of 5, {login} login: time ÷ a local key's",
+                row[login] / row["local"],
+                None,
+                2,
+            )
+
+
+def threshold_table(results):
+    rows = [
+        [
+            f"{row['need']} of {row['holders']}",
+            *(ms(row[key]) for key in ("local", "first", "later", "refresh", "deal")),
+        ]
+        for row in results.get("threshold", [])
+    ]
+    header = ["Holders", "Connect, local key", "First login", "Later logins", "Refresh", "Deal"]
+    return table("Threshold keys, ms", header, rows)
 
 
 def targets_table(results):
@@ -207,6 +231,7 @@ def other_tables(results):
     return [
         table("ECDSA P-256 signatures, ms", ["Message", "OpenSSL", "Device", "Added"], signing),
         table("Attestation, ms", ["Measured", "Bytes in all", "Report", "Plain HMAC"], attestation),
+        threshold_table(results),
         table("Time with seals, against without", ["Work", "Ratio"], seals),
         table("The leak monitor, MB/s", ["Work", "Off", "On"], leaks),
         table("One trip to the device, µs", ["Packets sealed", "Link", "Computation"], trips),

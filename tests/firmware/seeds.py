@@ -10,8 +10,10 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from pysecube.keys import Key
 from rvtee.attestation.verifier import make_request
+from rvtee.threshold.description import Description
 from tests.pysecube.peer import GEX, HYBRID, KEXES, MODES, Gcm, Plain, group, kexinit, string, u32
 from tests.support.keys import login_request, pkcs8
+from tests.threshold.asking import new_login
 
 
 def exchange(kex, cipher, mac):
@@ -65,6 +67,29 @@ def identity_requests():
             yield b"".join(bytes([command]) + string(fields) for command, fields in requests)
 
 
+def holder_requests(need, count, share_size):
+    """Stores a share, logs in, goes through a refresh and deletes the key."""
+    public = paramiko.RSAKey.generate(2048).asbytes()
+    key = Description("k", bytes(16), (), public, need, tuple("abcde"[:count]))
+    base, following, addresses = bytes(20), u32(1) + bytes(16), (string(bytes(4)) + u32(1)) * count
+    request, binding = new_login(key)
+    admin, client, holder, answers = b"\0", b"\1", b"\2", string(b"\7" * 200) * (count - 1)
+    requests = [
+        (admin, 97, string(key.encode(), base, b"\xc0" * share_size), b""),
+        (client, 96, string(b"k"), b""),
+        (admin, 100, string(key.id, base, following), b""),
+        (holder, 101, string(key.id, base, following), b""),
+        (admin, 102, string(key.id, following) + addresses, answers),
+        (client, 99, string(key.id, *binding, request), b""),
+        (holder, 103, string(key.id, following), b""),
+        (admin, 104, string(key.id, following) + addresses, answers),
+        (admin, 98, string(key.id), b""),
+    ]
+    return b"".join(
+        caller + string(u32(1, command) + fields) + rest for caller, command, fields, rest in requests
+    )
+
+
 if __name__ == "__main__":
     framings = Plain(), Gcm(bytes(16), bytes(12))
     corpora = {
@@ -73,6 +98,7 @@ if __name__ == "__main__":
         "identity": list(identity_requests()),
         "opener": [bytes([mode, 9]) + kind.frame(b"x" * 20) * 3 for mode in range(7) for kind in framings],
         "seals": [chain()],
+        "threshold": [holder_requests(2, 2, 280), holder_requests(3, 5, 280)],
     }
     for name, seeds in corpora.items():
         folder = Path(sys.argv[1], name)

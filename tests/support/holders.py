@@ -1,0 +1,167 @@
+"""Holders as real processes on loopback, and their files as the docs describe them."""
+
+import datetime
+import hashlib
+import os
+import random
+import signal
+import subprocess
+from dataclasses import dataclass
+
+import pysecube._link
+from pysecube._protocol import Reader
+from rvtee.threshold import certificates, dealing, description
+from rvtee.threshold.certificates import Party
+from rvtee.threshold.tls import close_kept, context_for
+from tests.pysecube.peer import string, u32
+from tests.support.tools import wait_until
+
+SHARES = "threshold-shares"
+MAGIC = b"rvtee-shares\n"
+
+
+def fresh_names(count):
+    """On a loopback address of their own, where no other test's socket can take a port between restarts."""
+    host = ".".join(["127", *map(str, random.SystemRandom().sample(range(2, 255), 3))])
+    return [f"{host}:{7401 + place}" for place in range(count)]
+
+
+def certify(folder, *parties, days=2):
+    """Gives the last party's file."""
+    authority = certificates.authority_in(folder)
+    until = datetime.datetime.now(datetime.UTC) + datetime.timedelta(days)
+    for party in parties:
+        certificates.issue(authority, party, path := folder / party.file_name, until)
+    return path
+
+
+@dataclass
+class Holding:
+    text: bytes
+    generation: bytes
+    share: bytes
+    pending_generation: bytes
+    pending_share: bytes
+
+    @property
+    def epoch(self):
+        return int.from_bytes(self.generation[:4])
+
+
+class Holder:
+    def __init__(self, folder, name):
+        self.name = name
+        self.host, self.port = description.split_address(name)
+        self.certificate = folder / "certificates" / Party("holder", name).file_name
+        self.state = folder / f"holder-{self.port}"
+        self.log = folder / f"holder-{self.port}.log"
+        self.process = None
+
+    def command(self):
+        program = pysecube._link.native_file("rvtee-holder")
+        return [program, self.host, str(self.port), self.state, self.certificate]
+
+    def launch(self, command=None):
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(command or self.command(), stderr=log)
+
+    def wait(self):
+        wait_until(lambda: "listens on" in self.log.read_text() or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log.read_text()
+
+    def start(self, command=None):
+        self.launch(command)
+        self.wait()
+
+    def kill(self):
+        """It must not have died of anything else, such as a sanitizer's finding."""
+        process, self.process = self.process, None
+        if process:
+            process.kill()
+            assert process.wait() == -signal.SIGKILL, self.log.read_text()
+
+    def restart(self):
+        self.kill()
+        self.start()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def holdings(self):
+        content = (self.state / SHARES).read_bytes()
+        assert hashlib.sha256(content[:-32]).digest() == content[-32:]
+        head = MAGIC + u32(1) + string(self.name.encode())
+        assert content.startswith(head)
+        fields, found = Reader(content[len(head) : -32]), {}
+        while fields._rest:
+            holding = Holding(*(fields.string() for _ in range(5)))
+            found[Reader(holding.text).string().decode()] = holding
+        return found
+
+    def restart_with(self, holdings, version=1):
+        self.kill()
+        self.write(holdings, version)
+        self.start()
+
+    def write(self, holdings, version=1):
+        content = MAGIC + u32(version) + string(self.name.encode())
+        content += b"".join(string(*vars(holding).values()) for holding in holdings.values())
+        (self.state / SHARES).write_bytes(content + hashlib.sha256(content).digest())
+
+    def go_wrong(self, name):
+        """From now on it answers with a share that is one bit off."""
+        holdings = self.holdings()
+        share = bytearray(holdings[name].share)
+        share[-20] ^= 1
+        holdings[name].share = bytes(share)
+        self.restart_with(holdings)
+
+
+class Group:
+    """Holders in `folder`, with an administrator and a client who share one state folder."""
+
+    def __init__(self, folder, names):
+        self.folder, self.names = folder, names
+        self.holders = [Holder(folder, name) for name in names]
+        self.state = folder / "state"
+        parties = Party("admin", "ops"), Party("client", "ci")
+        self.admin, self.client = (folder / "certificates" / party.file_name for party in parties)
+        if not self.admin.exists():
+            certify(self.admin.parent, *parties, *(Party("holder", name) for name in names))
+        self.context = context_for(self.admin)
+
+    def __getitem__(self, place):
+        return self.holders[place]
+
+    def __enter__(self):
+        try:
+            for holder in self.holders:
+                holder.launch()
+            for holder in self.holders:
+                holder.wait()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        close_kept()
+        for holder in self.holders:
+            if holder.process:
+                holder.process.kill()
+        for holder in self.holders:
+            holder.kill()
+
+    def deal(self, name, need, count, source=2048, hosts=()):
+        draft = dealing.draft(name, need, self.names[:count], hosts)
+        return dealing.deal(self.state, self.admin, draft, source, lambda *_: None)
+
+    def key(self, name):
+        return description.load(self.state, name)
+
+    def options(self, count):
+        return [word for name in self.names[:count] for word in ("--holder", name)]
