@@ -16,7 +16,9 @@ import pysecube
 import rvtee
 from rvtee import devices
 from rvtee.loopback.server import LoopbackServer
+from rvtee.weaving.loom import connection_of
 from tests.support.evidence import output
+from tests.support.tools import wait_until
 
 STOCK = {"device": "none", "harden": False}
 
@@ -243,6 +245,9 @@ def key_is_too_short(stage):
 def login_is_requested_twice(stage):
     def twice(proceed, handler, message):
         proceed(handler, Message(message.asbytes()))
+        # Another thread may be writing, and a violation also stops what waits behind that.
+        outbox = connection_of(stage.transport).outbox
+        wait_until(lambda: not (outbox.queue or outbox._lock.locked() or outbox._wire.backlog))
         proceed(handler, message)
 
     stage.wrap(AuthHandler, "_parse_service_accept", twice)
