@@ -27,7 +27,7 @@ class Identification(Fact):
 
 
 class Packets(Fact):
-    """One packet, or a run of consecutive CHANNEL_DATA packets of one channel."""
+    """One packet, or a run of one channel's consecutive CHANNEL_DATA or CHANNEL_WINDOW_ADJUST packets."""
 
     msg: int
     count: int = 1
