@@ -142,5 +142,6 @@ int main(int count, char **arguments) {
     send_shares(hear(orders), public_key, &whole, safe);
     OPENSSL_clear_free(orders, MAX_FRAME);
     BN_CTX_free(numbers);
+    warn_if_unlocked();
     _exit(EXIT_SUCCESS);
 }

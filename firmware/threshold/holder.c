@@ -10,7 +10,6 @@
 #include "sandbox.h"
 #include "shelf.h"
 #include "startup.h"
-#include "vault.h"
 
 enum {
     EXIT_USAGE = 2
@@ -68,9 +67,7 @@ int main(int count, char **arguments) {
     insist(lobby_start_workers(), "start its workers", NULL);
     insist(chdir("/") == 0, "leave its folder", NULL);
     insist(sandbox_confine(), "enter its seccomp sandbox", NULL);
-    if (!vault_all_locked())
-        fputs("rvtee-holder: its memory is not locked, and shares may reach swap; raise RLIMIT_MEMLOCK\n",
-              stderr);
+    warn_if_unlocked();
     fprintf(stderr, "rvtee-holder: %s listens on %s, port %s\n", self.name, arguments[1], arguments[2]);
     lobby_run(listener);
 }

@@ -3,15 +3,17 @@
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include "refresh.h"
+#include "startup.h"
 #include "tls.h"
 #include "vault.h"
 
 enum {
-    MOST_VISITORS = 128,
+    MOST_VISITORS = 256,
     MOST_QUEUED = 128,
     WORKERS = 2 * MOST_WAITING,
     STACK_SIZE = 512 * 1024,
@@ -19,6 +21,7 @@ enum {
     IDLE_MILLISECONDS = 30 * 1000,
     LIFE_MILLISECONDS = 300 * 1000, /* So that a certificate is checked again. */
     REPLY_MILLISECONDS = 1000,
+    COMPLAINT_MILLISECONDS = 1000,
     ACCEPTS_PER_TURN = 8,
 };
 
@@ -113,25 +116,43 @@ static void hand_over(struct link *visitor) {
     link_close(visitor);
 }
 
-static void attend(struct link *visitor, bool ready) {
-    if (ready && link_shake_hands(visitor) && link_receive(visitor))
-        hand_over(visitor);
-    else if (visitor->failed || visitor->deadline <= milliseconds_now())
-        link_close(visitor);
+/* Anyone can cause this line, so it is rationed. */
+static void complain_of(const struct link *visitor) {
+    static int64_t quiet_until;
+    if (milliseconds_now() < quiet_until)
+        return;
+    quiet_until = milliseconds_now() + COMPLAINT_MILLISECONDS;
+    long result = SSL_get_verify_result(visitor->tls);
+    fprintf(stderr, "rvtee-holder: refused a certificate: %s\n",
+            result == X509_V_OK ? "it names no party" : X509_verify_cert_error_string(result));
 }
 
-/* In a full lobby the visitor that has waited longest makes way, so that silent ones cannot keep others out.
- */
+static void attend(struct link *visitor, bool ready) {
+    if (ready && link_shake_hands(visitor) && link_receive(visitor)) {
+        hand_over(visitor);
+    } else if (visitor->failed || visitor->deadline <= milliseconds_now()) {
+        if (visitor->certificate_rejected)
+            complain_of(visitor);
+        link_close(visitor);
+    }
+}
+
+/* In a full lobby, strangers and known parties each have a right to half. Of the kind that has more, the one
+ * that has waited longest makes way. */
 static struct link *make_room(void) {
-    struct link *oldest = visitors;
+    struct link *oldest[2] = {NULL, NULL};
+    size_t known = 0;
     for (struct link *each = visitors; each < visitors + MOST_VISITORS; each++) {
         if (each->socket < 0)
             return each;
-        if (each->waiting_since < oldest->waiting_since)
-            oldest = each;
+        bool is_known = each->peer.role;
+        known += is_known;
+        if (!oldest[is_known] || each->waiting_since < oldest[is_known]->waiting_since)
+            oldest[is_known] = each;
     }
-    link_close(oldest);
-    return oldest;
+    struct link *leaving = oldest[known > MOST_VISITORS / 2];
+    link_close(leaving);
+    return leaving;
 }
 
 static void admit(int listener) {
@@ -181,5 +202,6 @@ _Noreturn void lobby_run(int listener) {
         if (door->revents)
             admit(listener);
         vault_wipe_stack();
+        warn_if_unlocked();
     }
 }

@@ -95,7 +95,7 @@ static const struct command_rule {
     {COMMAND_SHARE_DELETE, "delete", ROLE_ADMIN, true, true, share_delete},
     {COMMAND_SHARE_LOG_IN, "log in with", ROLE_CLIENT | ROLE_ADMIN, true, true, share_log_in},
     {COMMAND_REFRESH_BEGIN, "begin a refresh of", ROLE_ADMIN, true, false, refresh_begin},
-    {COMMAND_REFRESH_PART, "take a part for", ROLE_HOLDER, true, false, refresh_part},
+    {COMMAND_REFRESH_PART, "take a part for", ROLE_HOLDER, true, true, refresh_part},
     {COMMAND_REFRESH_PREPARE, "prepare a refresh of", ROLE_ADMIN, true, false, refresh_prepare},
     {COMMAND_REFRESH_TEST, "test", ROLE_HOLDER, true, false, refresh_test},
     {COMMAND_REFRESH_COMMIT, "refresh", ROLE_ADMIN, true, true, refresh_commit},

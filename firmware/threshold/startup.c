@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -20,7 +21,19 @@ void insist(bool done, const char *step, const char *reason) {
     _exit(EXIT_FAILURE);
 }
 
+void warn_if_unlocked(void) {
+    static bool warned;
+    if (warned || vault_all_locked())
+        return;
+    warned = true;
+    fprintf(stderr, "%s: not all of its memory is locked, so secrets may reach swap; raise RLIMIT_MEMLOCK\n",
+            program_invocation_short_name);
+}
+
 void start_as(enum role role, const char *certificate, struct party *self) {
+    struct rlimit lockable;
+    if (getrlimit(RLIMIT_MEMLOCK, &lockable) == 0)
+        setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){lockable.rlim_max, lockable.rlim_max});
     signal(SIGPIPE, SIG_IGN);
     umask(0077);
     insist(sandbox_isolate(STDERR_FILENO + 1), "isolate itself", NULL);

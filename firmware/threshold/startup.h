@@ -10,5 +10,7 @@
 void insist(bool done, const char *step, const char *reason);
 /* Isolates the process, tests libcrypto, and reads the certificate, which must be of this role. */
 void start_as(enum role role, const char *certificate, struct party *self);
+/* Says so once on standard error, if some memory could not be locked. One thread calls it. */
+void warn_if_unlocked(void);
 
 #endif

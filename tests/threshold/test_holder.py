@@ -20,7 +20,7 @@ from rvtee.threshold.tls import context_for
 from tests.pysecube.peer import string, u32
 from tests.support.holders import SHARES, Holder, certify
 from tests.support.programs import RVTEE
-from tests.support.tools import free_port
+from tests.support.tools import free_port, need
 from tests.threshold.asking import ask, new_login, signs, verify
 
 STATUS_REQUEST = string(u32(1, Command.SHARE_STATUS) + string(b"some"))
@@ -63,7 +63,7 @@ def test_a_client_with_no_certificate_or_a_bad_one_gets_nothing(group, tmp_path)
     old = trusting_anyone(group.client)
     old.maximum_version = ssl.TLSVersion.TLSv1_2
     assert answer_of(group[0], old) == b""
-    assert "asked" not in group[0].log.read_text()
+    assert "refused a certificate: " in group[0].log.read_text()
 
 
 def test_a_client_trusts_only_the_holder_that_it_asked_for(group, tmp_path):
@@ -143,14 +143,32 @@ def test_a_request_has_a_largest_size(group):
 
 def test_idle_clients_are_bounded_and_keep_nobody_out(group):
     with contextlib.ExitStack() as stack:
-        silent = [stack.enter_context(connect(group[0])) for _ in range(200)]
+        known = stack.enter_context(trusting_anyone(group.client).wrap_socket(connect(group[0])))
+        known.sendall(STATUS_REQUEST)
+        answer = known.recv(65536)
+        silent = [stack.enter_context(connect(group[0])) for _ in range(330)]
         stalled = stack.enter_context(trusting_anyone(group.client).wrap_socket(connect(group[0])))
         stalled.sendall(STATUS_REQUEST[:-1])
         assert signs(group, "all") == []
+        known.sendall(STATUS_REQUEST)
+        assert known.recv(65536) == answer != b""
         for evicted in silent[:50]:
             evicted.setblocking(False)
             assert evicted.recv(1) == b""
         assert [peer.recv(1) for peer in (silent[-1], stalled)] == [b"", b""]
+
+
+def test_a_holder_says_when_it_runs_out_of_locked_memory(group):
+    holder = group[0]
+    holder.kill()
+    unprivileged = [need("setpriv"), "--bounding-set=-ipc_lock"] if os.geteuid() == 0 else []
+    holder.start([*unprivileged, need("prlimit"), f"--memlock={64 << 10}:{3 << 20}", *holder.command()])
+    assert "RLIMIT_MEMLOCK" not in holder.log.read_text()
+    with contextlib.ExitStack() as stack:
+        for _ in range(60):
+            stack.enter_context(trusting_anyone(group.client).wrap_socket(connect(holder)))
+        assert signs(group, "all") == []
+    assert holder.log.read_text().count("raise RLIMIT_MEMLOCK") == 1
 
 
 def test_a_kept_connection_serves_later_logins_and_is_replaced_when_it_breaks(group):
