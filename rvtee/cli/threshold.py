@@ -139,12 +139,16 @@ def deal(
 @threshold.command()
 @click.argument("name")
 @click.option("--holder", required=True, metavar="HOST:PORT", help="Any one of the key's holders.")
+@click.option("--fingerprint", metavar="SHA256:...", help="Refuse any other key. `status` shows it.")
 @reported()
-def join(name: str, holder: str) -> None:
+def join(name: str, holder: str, fingerprint: str | None) -> None:
     """Let this machine use a key that another has dealt, and print the public key."""
     current = settings.current()
     context = context_for(current.threshold_certificate)
     key = status.fetch(description.check_name(name), description.holder_name(holder), context)
+    if fingerprint not in (None, key.key.fingerprint):
+        raise Failure(f"the holders' key {name} is {key.key.fingerprint}, not {fingerprint}")
+    click.echo(f"{name}: {key.key.fingerprint}, needs {key.need} of {', '.join(key.holders)}", err=True)
     if description.find(current.state_dir, name) != key:
         access.check_name_is_free(current, name)
         description.save(current.state_dir, key)

@@ -144,7 +144,10 @@ class _Client(socketserver.BaseRequestHandler):
             raise _Declined("a session-bind is malformed")
         if self._binding not in (None, binding):
             raise _Declined("a client that is bound to one login tried to bind to another")
-        access.store_for(self.server.settings).check_host(binding)
+        settings = self.server.settings
+        # A token checks no signature, but beside one the agent can still serve threshold keys.
+        checker = settings._replace(device="soft") if settings.device.startswith("usb") else settings
+        access.store_for(checker).check_host(binding)
         if is_forwarding == b"\0":
             self._binding = binding
         return _SUCCESS

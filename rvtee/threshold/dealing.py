@@ -1,6 +1,7 @@
 """Makes and removes threshold keys. The key and its shares exist only in the dealer, a process of its own."""
 
 import contextlib
+import logging
 import os
 import ssl
 import struct
@@ -69,6 +70,8 @@ class _Dealer(subprocess.Popen[bytes]):
         reason = self.stderr.read().decode(errors="replace").strip()
         if self.wait():
             raise ThresholdFailure(reason or f"the dealer ended with status {self.returncode}")
+        if reason:
+            logging.getLogger("rvtee").warning("%s", reason)
 
     def make_key(self, order: bytes, progress: Progress) -> bytes:
         self.order(order)
@@ -96,17 +99,18 @@ def deal(
         raise ValueError("an existing key has no safe primes, so it needs all of its holders; raise --need")
     addresses = _addresses_of_free(key, context)
     order = numbers(source, not additive, 0) if isinstance(source, int) else numbers(0, 0) + strings(source)
-    with _Dealer(certificate) as dealer:
-        try:
-            key = key._replace(public_key=dealer.make_key(order, progress))
-            # First, so that `delete` can find the shares if this process is killed.
-            description.save(state_dir, key)
-            with _undone_on_failure(state_dir, key, context):
+    with contextlib.ExitStack() as undoing:
+        with _Dealer(certificate) as dealer:
+            try:
+                key = key._replace(public_key=dealer.make_key(order, progress))
+                # First, so that `delete` can find the shares if this process is killed.
+                description.save(state_dir, key)
+                undoing.enter_context(_undone_on_failure(state_dir, key, context))
                 dealer.send_shares(key, addresses)
-                # This tests every share, and outdates those that the dealer knew.
-                refresh(key, context)
-        finally:
-            dealer.kill()
+            finally:
+                dealer.kill()
+        # This tests every share, and outdates those that the dealer knew.
+        refresh(key, context)
     return key
 
 
@@ -114,14 +118,16 @@ def deal(
 def _undone_on_failure(state_dir: Path, key: Description, context: ssl.SSLContext) -> Iterator[None]:
     try:
         yield
-    except ThresholdFailure as error:
+    except (ThresholdFailure, KeyboardInterrupt) as error:
         try:
             delete(state_dir, key, context)
         except ThresholdFailure:
             outcome = f"Some shares may remain; remove them with `rvtee threshold delete {key.name}`"
         else:
             outcome = "Its shares were removed"
-        raise ThresholdFailure(f"{key.name} was not dealt: {error}. {outcome}") from None
+        raise ThresholdFailure(
+            f"{key.name} was not dealt: {str(error) or 'interrupted'}. {outcome}"
+        ) from None
 
 
 def delete(state_dir: Path, key: Description, context: ssl.SSLContext, *, force: bool = False) -> list[str]:

@@ -1,9 +1,11 @@
 """All that is public about a threshold key: as holders know it, and as a file in the state folder."""
 
 import base64
+import functools
 import hashlib
 import ipaddress
 import json
+import logging
 import os
 import re
 import tempfile
@@ -148,9 +150,20 @@ def load(state_dir: Path, name: str) -> Description:
     return description
 
 
+@functools.cache
+def _warn_once(problem: str) -> None:
+    logging.getLogger("rvtee").warning("A threshold key is left out: %s", problem)
+
+
 def listing(state_dir: Path) -> list[Description]:
-    names = sorted(path.stem for path in (state_dir / "threshold").glob("*.json"))
-    return [description for name in names if (description := find(state_dir, name))]
+    """One bad file takes no other key away."""
+    found = []
+    for name in sorted(path.stem for path in (state_dir / "threshold").glob("*.json")):
+        try:
+            found.append(find(state_dir, name))
+        except ThresholdFailure as error:
+            _warn_once(str(error))
+    return [description for description in found if description]
 
 
 def save(state_dir: Path, description: Description) -> None:

@@ -24,6 +24,7 @@ from rvtee.threshold.status import GENERATION_SIZE, epoch_of
 _HASHES = {b"rsa-sha2-256": hashes.SHA256(), b"rsa-sha2-512": hashes.SHA512()}
 _LARGEST_SIGNATURE = 1024
 _GRACE_SECONDS = 1.0
+_WRONG = "gave a wrong partial signature"
 _LIMITS = {
     Status.UNSUPPORTED_ALGORITHM,
     Status.NOT_A_LOGIN,
@@ -131,20 +132,32 @@ class _Tally:
 
     def _fault_of(self, holder: str) -> str | None:
         partials = self.answered[holder]
-        if self._generation in partials:
-            chosen = dict(list(self._good.items())[1:]) | {holder: partials[self._generation]}
-            return None if self._combine(chosen) else "gave a wrong partial signature"
         # In a refresh, a holder may be one step ahead of those that signed.
-        if any(partials.keys() & self.answered[good].keys() for good in self._good):
-            return None
+        for generation in sorted(partials, key=lambda each: each != self._generation):
+            known = [(good, self.answered[good].get(generation, b"")) for good in self._good]
+            if not any(partial for _, partial in known):
+                continue
+            if self._combine(dict(known[1:]) | {holder: partials[generation]}):
+                return None
+            return _WRONG if self._combine(dict(known)) else None
         return (
             f"has a share of epoch {epoch_of(max(partials))}, and the others of {epoch_of(self._generation)}"
         )
 
+    def _signs_with_others(self, holder: str) -> bool:
+        partials = self._by_generation[self._generation]
+        subsets = map(dict, itertools.combinations(partials.items(), self._need))
+        return any(holder in chosen and self._combine(chosen) for chosen in subsets)
+
     def passed_over(self) -> Iterable[HolderFailure]:
         yield from self.failures
-        for holder in self.answered.keys() - self._good.keys():
-            if fault := self._fault_of(holder):
+        faults = {holder: self._fault_of(holder) for holder in self.answered.keys() - self._good.keys()}
+        # The errors of two holders can cancel, and then the good ones look wrong.
+        doubtful = list(faults.values()).count(_WRONG) > 1
+        for holder, fault in faults.items():
+            if doubtful and fault == _WRONG and self._signs_with_others(holder):
+                fault = f"disagrees with {', '.join(sorted(self._good))}, and either side may be wrong"
+            if fault:
                 yield HolderFailure(holder, fault)
 
     def error(self) -> ThresholdFailure:

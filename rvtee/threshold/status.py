@@ -67,7 +67,10 @@ def most_that_agree(holdings: dict[str, Holding]) -> int:
 
 
 def fetch(name: str, holder: str, context: ssl.SSLContext) -> Description:
-    """The description that one holder gives, if as many of the key's holders as it needs give the same."""
+    """The description that one holder gives, if as many of the holders in it as it needs give the same.
+
+    So two holders that lie together can pass off a key of their own.
+    """
     result = ask_by_name(context, [holder], name)[holder]
     if isinstance(result, HolderFailure):
         raise ThresholdFailure(f"cannot fetch {name}", [result])

@@ -1,11 +1,15 @@
 """Holders as real processes on loopback, and their files as the docs describe them."""
 
+import contextlib
 import datetime
 import hashlib
 import os
 import random
 import signal
+import socket
+import ssl
 import subprocess
+import threading
 from dataclasses import dataclass
 
 import pysecube._link
@@ -112,12 +116,35 @@ class Holder:
         content += b"".join(string(*vars(holding).values()) for holding in holdings.values())
         (self.state / SHARES).write_bytes(content + hashlib.sha256(content).digest())
 
-    def go_wrong(self, name):
-        """From now on it answers with a share that is one bit off."""
+    @contextlib.contextmanager
+    def replaced_by(self, answer):
+        """A scripted server with this holder's certificate gives `answer` to every request."""
+        self.kill()
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(self.certificate)
+
+        def serve():
+            with contextlib.suppress(OSError):
+                while True:
+                    with context.wrap_socket(listener.accept()[0], server_side=True) as link:
+                        link.recv(16384)
+                        link.sendall(answer)
+
+        with socket.create_server((self.host, self.port)) as listener:
+            server = threading.Thread(target=serve, daemon=True)
+            server.start()
+            try:
+                yield
+            finally:
+                listener.shutdown(socket.SHUT_RDWR)
+                server.join()
+
+    def go_wrong(self, name, error=None):
+        """From now on it answers with a share that is off by `error`, or by an amount of its own."""
         holdings = self.holdings()
-        share = bytearray(holdings[name].share)
-        share[-20] ^= 1
-        holdings[name].share = bytes(share)
+        share = holdings[name].share
+        wrong = int.from_bytes(share) + (error or random.Random(self.port).getrandbits(64))
+        holdings[name].share = wrong.to_bytes(len(share))
         self.restart_with(holdings)
 
 

@@ -1,14 +1,12 @@
 """`rvtee threshold`, as an administrator uses it."""
 
 import json
-import socket
-import ssl
-import threading
 
 import paramiko
 import pytest
 
 import rvtee
+from pysecube import DeviceFailure
 from rvtee.keys.formats import public_line
 from rvtee.threshold import description
 from tests.pysecube.peer import string, u32
@@ -106,6 +104,18 @@ def test_a_deal_that_fails_leaves_nothing_and_harms_no_other_key(group, tmp_path
     assert [key.name for key in description.listing(group.state)] == ["all", "some"]
 
 
+def test_an_interrupted_deal_is_undone(group, monkeypatch):
+    def interrupt(*_):
+        assert "new" in group[0].holdings()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("rvtee.threshold.dealing.refresh", interrupt)
+    with pytest.raises(DeviceFailure, match=r"interrupted\. Its shares were removed"):
+        group.deal("new", 2, 2)
+    assert "new" not in group[0].holdings()
+    assert description.find(group.state, "new") is None
+
+
 def test_status_tells_a_whole_key_from_a_weakened_and_a_lost_one(group):
     assert threshold("refresh", "some").stdout.startswith("some: epoch 2, in ")
     lines = threshold("status", "some", RVTEE_THRESHOLD_CERTIFICATE=group.client).stdout.splitlines()
@@ -133,6 +143,10 @@ def test_join_fetches_what_enough_holders_confirm(group, tmp_path):
     group[4].restart_with(holdings)
     assert "too few holders confirm" in threshold(*joining, status=2, **variables).stderr
     group[4].restart_with(honest)
+    other = ["--fingerprint", group.key("all").key.fingerprint]
+    assert f"not {other[1]}" in threshold(*joining, *other, status=2, **variables).stderr
+    assert description.listing(tmp_path / "other") == []
+    joining += ["--fingerprint", group.key("some").key.fingerprint]
     for _ in range(2):
         assert threshold(*joining, **variables).stdout == public_line(group.key("some").key) + "\n"
     assert description.load(tmp_path / "other", "some") == group.key("some")
@@ -173,11 +187,13 @@ def test_a_description_survives_an_editor(group, encoding):
     "change",
     [{"version": 2}, {"need": "3"}, {"holders": 5}, {"name": "all"}, {"public_key": None}, {"nonce": "x"}],
 )
-def test_a_damaged_description_is_an_error_that_says_what_to_do(group, change):
+def test_a_damaged_description_is_an_error_that_says_what_to_do(group, change, caplog):
     path = description.path_of(group.state, "some")
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(paramiko.SSHException, match=r"some\.json.*rvtee threshold join"):
         rvtee.DeviceKey("some")
+    assert [key.name for key in description.listing(group.state)] == ["all"]
+    assert "some.json" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -195,21 +211,8 @@ def test_a_damaged_description_is_an_error_that_says_what_to_do(group, change):
     ids=range(8),
 )
 def test_a_holder_that_talks_nonsense_is_passed_over(group, answer):
-    group[0].kill()
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(group[0].certificate)
-
-    def serve():
-        for _ in range(2):
-            with context.wrap_socket(listener.accept()[0], server_side=True) as link:
-                link.recv(16384)
-                link.sendall(answer)
-
-    with socket.create_server((group[0].host, group[0].port)) as listener:
-        server = threading.Thread(target=serve, daemon=True)
-        server.start()
+    with group[0].replaced_by(answer):
         (report,) = signs(group, "some")
         state = threshold("status", "some", status=1).stdout
-        server.join()
     assert f"holder {group[0].name} " in report
     assert "\x1b" not in report + state

@@ -84,6 +84,14 @@ def test_wrong_holders_are_passed_over_and_named(group, sshd, some, caplog, wron
     ]
 
 
+def test_no_good_holder_is_called_wrong_when_two_errors_cancel(group, sshd, some, caplog):
+    # With holder 5, holders 2 and 3 have the weights 5 and -5.
+    for place in (1, 2):
+        group[place].go_wrong("some", 1)
+    log_in(sshd, some)
+    assert [message.endswith("either side may be wrong") for message in caplog.messages] == [True, True]
+
+
 def test_a_program_that_ends_at_once_still_names_a_slow_holder(group, sshd, some):
     group[1].freeze()
     source = "import rvtee; connect(key_filename=None).close()"
@@ -126,7 +134,11 @@ def test_a_missing_certificate_is_explained(group, sshd, authorize, monkeypatch)
         log_in(sshd, rvtee.DeviceKey("all"))
 
 
-def test_the_agent_needs_no_store_and_names_a_bad_holder(group, sshd, authorize, tmp_path):
+@pytest.mark.parametrize("device", ["soft", "usb:no-token"])
+def test_the_agent_needs_no_store_and_names_a_bad_holder(
+    group, sshd, authorize, tmp_path, monkeypatch, device
+):
+    monkeypatch.setenv("RVTEE_DEVICE", device)
     lines = [public_line(authorize(group.key(name).key)) for name in ("all", "some")]
     group[4].kill()
     with agent_at(tmp_path / "agent") as agent:

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import os
 import random
 import signal
 import subprocess
@@ -15,9 +16,10 @@ from rvtee.threshold.errors import ThresholdFailure
 from rvtee.threshold.link import Asking, Command
 from rvtee.threshold.refreshing import Refresh, refresh
 from rvtee.threshold.tls import context_for
+from tests.pysecube.peer import string, u32
 from tests.support.programs import RVTEE
 from tests.support.tools import wait_until
-from tests.threshold.asking import ask, signs
+from tests.threshold.asking import ask, new_login, signs
 from tests.threshold.test_logins import log_in
 
 
@@ -84,7 +86,7 @@ def test_a_kill_while_a_holder_waits_for_another_loses_nothing(group, step):
     group[2].freeze()
     with concurrent.futures.ThreadPoolExecutor() as pool:
         waiting = pool.submit(requests[3 * step])
-        wait_until(lambda: is_called(group[2]))
+        wait_until(lambda: calls_to(group[2]))
         group[0].kill()
         with pytest.raises(ThresholdFailure, match=f"{group[0].name} hung up"):
             waiting.result()
@@ -93,11 +95,69 @@ def test_a_kill_while_a_holder_waits_for_another_loses_nothing(group, step):
     assert_whole(group, "all")
 
 
-def is_called(called):
+def calls_to(holder):
     connections = psutil.net_connections("tcp4")
-    return any(
-        each.raddr == (called.host, called.port) and each.status == "ESTABLISHED" for each in connections
+    return sum(
+        each.raddr == (holder.host, holder.port) and each.status == "ESTABLISHED" and each.pid != os.getpid()
+        for each in connections
     )
+
+
+@pytest.mark.parametrize("step", [1, 2], ids=["prepare", "commit"])
+def test_a_step_fails_if_another_refresh_begins_while_it_waits(group, step):
+    requests = one_by_one(group, "all")
+    run(requests[: 3 * step])
+    begin_another, before = one_by_one(group, "all")[0], group[0].holdings()
+    group[2].freeze()
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        waiting = pool.submit(requests[3 * step])
+        wait_until(lambda: calls_to(group[2]))
+        begin_another()
+        group[2].thaw()
+        with pytest.raises(ThresholdFailure, match=f"holder {group[0].name} is in another epoch"):
+            waiting.result()
+    assert group[0].holdings() == before
+    assert_whole(group, "all")
+
+
+def test_requests_that_wait_for_a_holder_leave_workers_for_logins(group):
+    requests = one_by_one(group, "all")
+    run(requests[:6])
+    group[2].freeze()
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        waiting = [pool.submit(requests[6]) for _ in range(4)]
+        wait_until(lambda: calls_to(group[2]) == 4)
+        with pytest.raises(ThresholdFailure, match="too busy"):
+            requests[6]()
+        request, binding = new_login(key := group.key("all"))
+        assert ask(
+            group.context, group[0].name, Command.SHARE_LOG_IN, string(key.id, *binding, request)
+        ).fields
+        group[2].thaw()
+    assert any(each.exception() is None for each in waiting)
+    assert_whole(group, "all")
+
+
+def test_a_part_that_could_change_a_shares_length_is_refused(group):
+    size, most_bits = len(group[0].holdings()["all"].share), 2048 + 128 + 3
+    for part, accepted in ((1 << most_bits, False), ((1 << most_bits) - 1, True)):
+        requests = one_by_one(group, "all")
+        run(requests[:3])
+        refusal = pytest.raises(ThresholdFailure, match=f"{group[2].name} gave an answer that makes no sense")
+        with group[2].replaced_by(string(u32(0) + string(part.to_bytes(size)))):
+            with contextlib.nullcontext() if accepted else refusal:
+                requests[3]()
+            assert epochs(group, "all")[0] == (1, accepted)
+        group[2].start()
+    assert_whole(group, "all")
+
+
+def test_a_holder_that_is_a_step_ahead_is_named_only_if_it_is_wrong(group):
+    run(one_by_one(group, "some")[:11])
+    assert signs(group, "some") == []
+    group[0].go_wrong("some")
+    (report,) = signs(group, "some")
+    assert f"{group[0].name} gave a wrong partial signature" in report
 
 
 def test_kills_at_any_moment_lose_nothing(group):
