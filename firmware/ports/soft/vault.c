@@ -42,7 +42,7 @@ static void lock_block(void *block, size_t size) {
         locked = page_is_locked[page];
     if (locked || !all_locked)
         return;
-    vault_lock(block, size);
+    vault_lock((const void *)((first_heap_page + first) << page_bits), (last - first + 1) << page_bits);
     for (uintptr_t page = first; remembered && page <= last; page++)
         page_is_locked[page] = true;
 }
