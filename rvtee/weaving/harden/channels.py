@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rvtee.weaving.harden.outbox import Outbox
 
 # With its headers it fills one batch of the soft device.
-_SEND_BYTES = 15 << 15
+_SEND_BYTES = 16 << 15
 # Servers disagree on whether their packet limit counts the headers, so Paramiko leaves this much room.
 _HEADER_ROOM = 64
 _LENGTH = struct.Struct(">I")

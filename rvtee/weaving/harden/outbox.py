@@ -25,7 +25,7 @@ from rvtee.weaving.messages import DATA_HEADER
 if TYPE_CHECKING:
     from rvtee.weaving.connection import Connection
 
-BATCH_BYTES = 15 << 15
+BATCH_BYTES = 16 << 15
 # How often a thread that waits for the reader looks whether the connection still stands.
 POLL_SECONDS = 0.1
 _MOST_HELD_REPLIES = 1 << 16
