@@ -38,7 +38,7 @@ def agent(path: Path, upstream: Path | None) -> None:
     current = settings.current()
     if description.listing(current.state_dir):
         context_for(current.threshold_certificate)
-        access.stored_keys(current, unlock=True)
+        access.all_keys(current, unlock=True)
     else:
         access.unlocked_store(current)
     for stop in (signal.SIGTERM, signal.SIGINT):

@@ -140,10 +140,9 @@ def import_key(
 def list_keys() -> None:
     """Print each key's name, type, purpose, fingerprint and limits."""
     current = settings.current()
-    shared = {each.key: each for each in description.listing(current.state_dir)}
-    keys = [*access.stored_keys(current, unlock=bool(current.pin_file)), *shared]
+    keys = access.all_keys(current, unlock=bool(current.pin_file))
     width = max((len(each.name) for each in keys), default=0)
-    for each in keys:
+    for each, shared in keys.items():
         kind = each.kind.removeprefix("ssh-").replace("sha2-nist", "")
         words = [
             f"{each.name:{width}}",
@@ -152,8 +151,8 @@ def list_keys() -> None:
             each.fingerprint,
         ]
         words += ["allow-presented"] * each.policy.allow_presented
-        if each in shared:
-            words.append(f"threshold={shared[each].need}/{len(shared[each].holders)}")
+        if shared:
+            words.append(f"threshold={shared.need}/{len(shared.holders)}")
         click.echo("  ".join([*words, *(f"allow-host={host}" for host in each.policy.allowed_hosts)]))
 
 

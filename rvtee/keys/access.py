@@ -8,6 +8,7 @@ from pysecube.keys import Key, KeyStore
 from rvtee import devices, pin
 from rvtee.settings import Settings
 from rvtee.threshold import description
+from rvtee.threshold.description import Description
 
 _unlocking = threading.Lock()
 
@@ -40,29 +41,29 @@ def unlocked_store(settings: Settings, create: bool = False) -> KeyStore:
     return store
 
 
-def stored_keys(settings: Settings, *, unlock: bool) -> list[Key]:
-    """Empty where there is no store. A machine that has threshold keys needs no place for one either."""
-    alone = bool(description.listing(settings.state_dir))
-    if alone and settings.device.startswith("usb"):
+def _stored_keys(settings: Settings, *, unlock: bool, optional: bool) -> list[Key]:
+    """Empty where there is no store. If the store is `optional`, there need be no place for one either."""
+    if optional and settings.device.startswith("usb"):
         return []
     try:
         return (unlocked_store(settings) if unlock else store_for(settings)).listing(authenticated=unlock)
     except Refused as refusal:
-        if refusal.status is Status.NO_STORE or (alone and refusal.status is Status.NO_STORE_FOLDER):
+        if refusal.status is Status.NO_STORE or (optional and refusal.status is Status.NO_STORE_FOLDER):
             return []
         raise
 
 
+def all_keys(settings: Settings, *, unlock: bool) -> dict[Key, Description | None]:
+    """The store's keys, and then each threshold key with its description."""
+    shared = {each.key: each for each in description.listing(settings.state_dir)}
+    return dict.fromkeys(_stored_keys(settings, unlock=unlock, optional=bool(shared))) | shared
+
+
 def check_name_is_free(settings: Settings, name: str) -> None:
     """Keys in the store and threshold keys share one set of names."""
-    taken = description.find(settings.state_dir, name) is not None
-    if not taken and not settings.device.startswith("usb"):
-        try:
-            taken = any(key.name == name for key in store_for(settings).listing())
-        except Refused as refusal:
-            if refusal.status not in (Status.NO_STORE, Status.NO_STORE_FOLDER):
-                raise
-    if taken:
+    if description.find(settings.state_dir, name) or any(
+        key.name == name for key in _stored_keys(settings, unlock=False, optional=True)
+    ):
         raise ValueError(f"a key of the name {name} exists already")
 
 

@@ -16,7 +16,7 @@ from pysecube._protocol import numbers, strings
 from pysecube.keys import Binding, Key, Purpose
 from rvtee.keys import access
 from rvtee.settings import Settings
-from rvtee.threshold import description, signing
+from rvtee.threshold import signing
 from rvtee.threshold.description import Description
 from rvtee.threshold.errors import ThresholdFailure
 from rvtee.threshold.tls import context_for
@@ -121,10 +121,8 @@ class _Client(socketserver.BaseRequestHandler):
             return _FAILURE
 
     def _keys(self) -> dict[Key, Description | None]:
-        """With the description of each threshold key."""
-        stored = access.stored_keys(self.server.settings, unlock=True)
-        shared = {each.key: each for each in description.listing(self.server.settings.state_dir)}
-        return {**{key: None for key in stored if key.policy.purpose is Purpose.SSH}, **shared}
+        keys = access.all_keys(self.server.settings, unlock=True)
+        return {key: shared for key, shared in keys.items() if key.policy.purpose is Purpose.SSH}
 
     def _identities(self) -> bytes:
         entries = [strings(key.public_key, key.name.encode()) for key in self._keys()]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from pysecube import DeviceFailure
 from pysecube._protocol import Reader, numbers, strings
-from pysecube.keys import Key, Policy, Purpose, _read_fingerprint, _show_fingerprint
+from pysecube.keys import Key, Policy, Purpose, _pack_hosts, _unpack_hosts
 from rvtee.threshold.errors import ThresholdFailure
 
 MOST_HOLDERS = 12
@@ -72,7 +72,7 @@ class Description(NamedTuple):
             [
                 strings(self.name.encode(), self.nonce),
                 numbers(Purpose.SSH, True),
-                strings(b"".join(map(_read_fingerprint, self.allowed_hosts)), self.public_key),
+                strings(_pack_hosts(self.allowed_hosts), self.public_key),
                 numbers(self.need, len(self.holders)),
                 strings(*(holder.encode() for holder in self.holders)),
             ]
@@ -89,7 +89,7 @@ class Description(NamedTuple):
         if len(self.allowed_hosts) > _MOST_HOSTS:
             raise ValueError(f"a key allows at most {_MOST_HOSTS} hosts")
         return self._replace(
-            allowed_hosts=tuple(_show_fingerprint(_read_fingerprint(host)) for host in self.allowed_hosts),
+            allowed_hosts=_unpack_hosts(_pack_hosts(self.allowed_hosts)),
             holders=tuple(map(holder_name, self.holders)),
         )
 
@@ -98,12 +98,11 @@ def decode(text: bytes) -> Description:
     fields = Reader(text)
     try:
         name, nonce, _policy, hosts = fields.string(), fields.string(), fields.take(8), fields.string()
-        allowed = tuple(_show_fingerprint(hosts[at : at + 32]) for at in range(0, len(hosts), 32))
         public_key, need = fields.string(), fields.number()
         holders = tuple(fields.string().decode() for _ in range(fields.number()))
     except DeviceFailure:
         raise ValueError("the description is cut short") from None
-    return Description(name.decode(), nonce, allowed, public_key, need, holders).checked()
+    return Description(name.decode(), nonce, _unpack_hosts(hosts), public_key, need, holders).checked()
 
 
 def path_of(state_dir: Path, name: str) -> Path:

@@ -16,7 +16,6 @@ from rvtee.threshold.errors import NONSENSE, HolderFailure
 
 PATIENCE_SECONDS = 5.0
 _VERSION = 1
-_PEER_FAILED = 100
 
 
 class Command(IntEnum):
@@ -31,6 +30,20 @@ class Command(IntEnum):
     REFRESH_COMMIT = 104
 
 
+class _Refusal(IntEnum):
+    """The statuses that holders have beyond the device's."""
+
+    NOT_PERMITTED = 96
+    BAD_HOLDERS = 97
+    HOLDER_BUSY = 98
+    WRONG_EPOCH = 99
+    PEER_FAILED = 100
+    NO_ANSWER = 101
+    NOT_THE_HOLDER = 102
+    BAD_ANSWER = 103
+    TEST_FAILED = 104
+
+
 _REASONS: dict[int, str] = {
     **{status: f"refused: {reason}" for status, reason in _DEVICE_REASONS.items()},
     Status.NO_SUCH_KEY: "has no share of this key",
@@ -38,14 +51,16 @@ _REASONS: dict[int, str] = {
     Status.STORE_FULL: "has the 64 keys that it can hold",
     Status.STORE_UNWRITABLE: "cannot write its shares; is its disk full or read-only?",
     Status.UNSUPPORTED_ALGORITHM: "signs only rsa-sha2-256 and rsa-sha2-512",
-    96: "does not let this certificate do that; dealing, refreshing and deleting need an administrator's",
-    97: "is not among the key's holders",
-    98: "is too busy",
-    99: "is in another epoch or another refresh, or has restarted",
-    101: "does not answer",
-    102: "has a certificate that is not that holder's, or has expired",
-    103: NONSENSE,
-    104: "found that the new shares do not sign; a holder dealt or answered wrongly",
+    _Refusal.NOT_PERMITTED: (
+        "does not let this certificate do that; dealing, refreshing and deleting need an administrator's"
+    ),
+    _Refusal.BAD_HOLDERS: "is not among the key's holders",
+    _Refusal.HOLDER_BUSY: "is too busy",
+    _Refusal.WRONG_EPOCH: "is in another epoch or another refresh, or has restarted",
+    _Refusal.NO_ANSWER: "does not answer",
+    _Refusal.NOT_THE_HOLDER: "has a certificate that is not that holder's, or has expired",
+    _Refusal.BAD_ANSWER: NONSENSE,
+    _Refusal.TEST_FAILED: "found that the new shares do not sign; a holder dealt or answered wrongly",
 }
 
 
@@ -113,7 +128,7 @@ class Asking:
         status, place, cause = (int.from_bytes(response[at : at + 4]) for at in (0, 4, 8))
         if status == 0:
             return Answer(response[4:], address, time.monotonic() - self._started)
-        if status == _PEER_FAILED and place < len(self._all):
+        if status == _Refusal.PEER_FAILED and place < len(self._all):
             return HolderFailure(holder, f"says that holder {self._all[place]} {explain(cause)}", status)
         return HolderFailure(holder, explain(status), status, address)
 
