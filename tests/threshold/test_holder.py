@@ -158,6 +158,15 @@ def test_idle_clients_are_bounded_and_keep_nobody_out(group):
         assert [peer.recv(1) for peer in (silent[-1], stalled)] == [b"", b""]
 
 
+def test_a_known_client_that_falls_silent_is_hung_up_on(group):
+    with trusting_anyone(group.client).wrap_socket(connect(group[0])) as known:
+        known.sendall(STATUS_REQUEST)
+        assert group.key("some").public_key in known.recv(65536)
+        known.settimeout(90)
+        assert known.recv(1) == b""
+    assert signs(group, "all") == []
+
+
 def test_a_holder_says_when_it_runs_out_of_locked_memory(group):
     holder = group[0]
     holder.kill()
