@@ -5,7 +5,6 @@ import json
 import os
 import random
 import shutil
-import socket
 import subprocess
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from rvtee.attestation.verifier import Kind, Range
 from tests.support.attestation import evaluate
 from tests.support.checker import rvtee
 from tests.support.programs import start_program
-from tests.support.tools import free_port, wait_until
+from tests.support.tools import free_port, listening, wait_until
 
 
 @pytest.fixture
@@ -237,15 +236,10 @@ def test_a_verifier_asks_through_ssh(site, install, sshd):
     with site.target(install) as target, subprocess.Popen([*ssh, *forwards, "-N", host]) as tunnel:
         try:
             make_reference(site)
-            wait_until(lambda: listens(port) and local.exists())
+            wait_until(lambda: listening(port) and listening(local))
             assert differences(site, "--socket", local) == set()
             part = flip_last_code_byte(target.pid, "libc.so")
             for place in (local, f"127.0.0.1:{port}"):
                 assert differences(site, "--socket", place) == {(target.pid, "changed", f"code {part}")}
         finally:
             tunnel.terminate()
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -14,7 +14,7 @@ from tests.pysecube.peer import string, u32
 from tests.support.keys import certified_host, fingerprint, login_request, pkcs8
 from tests.support.programs import RVTEE, run_rvtee
 from tests.support.sshd import keygen, public_line
-from tests.support.tools import need, wait_until
+from tests.support.tools import listening, need, wait_until
 
 ED25519 = "ssh-ed25519"
 PRESENTED = Policy(allow_presented=True)
@@ -114,7 +114,7 @@ def test_other_keys_pass_through_to_an_existing_agent(store, sshd, authorize, tm
     command = [need("ssh-agent"), "-D", "-a", tmp_path / "other"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as other:
         try:
-            wait_until((tmp_path / "other").exists)
+            wait_until(lambda: listening(tmp_path / "other"))
             with agent_at(tmp_path / "agent", "--upstream", tmp_path / "other") as agent:
                 assert ssh_add(agent, sshd.user_key).returncode == 0
                 assert [line.split()[1] for line in ssh_add(agent, "-L").stdout.splitlines()] == [

@@ -12,8 +12,9 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pysecube import Refused
 from pysecube._link import native_file
 from tests.pysecube.peer import string, u32
+from tests.support.device_service import running
 from tests.support.sshd import HOST, keygen, public_line
-from tests.support.tools import need, wait_until
+from tests.support.tools import need
 
 PIN = b"test PIN"
 STORE = "identity-keys"
@@ -77,12 +78,8 @@ def login_request(session_id, key, *, host_key=None, **changes):
 @contextlib.contextmanager
 def service(socket, *options):
     """A listening device. Yields its locator."""
-    with subprocess.Popen([native_file("rvtee-device"), "--listen", socket, *options]) as process:
-        try:
-            wait_until(socket.exists)
-            yield f"unix:{socket}"
-        finally:
-            process.terminate()
+    with running([native_file("rvtee-device"), "--listen", socket, *options], socket):
+        yield f"unix:{socket}"
 
 
 def fingerprint(key_path):

@@ -36,6 +36,8 @@ def wait_until(condition, seconds=20, what="the condition"):
     return value
 
 
-def listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+def listening(place):
+    """At a port of loopback, or at a path: a socket's file is there a moment before anyone listens."""
+    is_port = isinstance(place, int)
+    with socket.socket(socket.AF_INET if is_port else socket.AF_UNIX) as probe:
+        return probe.connect_ex(("127.0.0.1", place) if is_port else str(place)) == 0

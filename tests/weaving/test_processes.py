@@ -14,7 +14,7 @@ from tests.support.async_server import PASSWORD, AsyncServer
 from tests.support.evidence import output, violated
 from tests.support.programs import run_program
 from tests.support.sshd import keygen
-from tests.support.tools import need, wait_until
+from tests.support.tools import listening, need, wait_until
 
 HELLO = 'print(output(connect(), "echo hi"), end="")'
 
@@ -269,7 +269,7 @@ def test_certificate_and_agent_logins(start_sshd, tmp_path, monkeypatch):
         [need("ssh-agent"), "-D", "-a", tmp_path / "agent"], stdout=subprocess.DEVNULL
     ) as agent:
         try:
-            wait_until((tmp_path / "agent").exists)
+            wait_until(lambda: listening(tmp_path / "agent"))
             subprocess.run([need("ssh-add"), "-q", server.user_key], check=True)
             with server.connect(pkey=None, allow_agent=True) as client:
                 channel = client.get_transport().open_session()
