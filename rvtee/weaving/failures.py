@@ -15,6 +15,19 @@ if TYPE_CHECKING:
 # Raising for these would cost `recv` the data that it has just taken, or make `close` fail.
 HOUSEKEEPING = (MSG_CHANNEL_WINDOW_ADJUST, MSG_CHANNEL_EOF, MSG_CHANNEL_CLOSE)
 
+# Each of these says only "Channel is not open" once the connection has gone.
+_CHANNEL_REQUESTS = (
+    "get_pty",
+    "resize_pty",
+    "invoke_shell",
+    "exec_command",
+    "invoke_subsystem",
+    "update_environment",
+    "set_environment_variable",
+    "request_x11",
+    "request_forward_agent",
+)
+
 
 def raise_failure(connection: "Connection | None") -> None:
     if connection is not None and (error := connection.error()):
@@ -23,6 +36,14 @@ def raise_failure(connection: "Connection | None") -> None:
 
 def _raise_if_cut(channel: Any) -> None:
     raise_failure(vars(channel).get("_rvtee_cut_by"))
+
+
+def _raise_cause(error: Exception, connection: "Connection | None") -> None:
+    """Paramiko's plainest errors tell only that the connection is gone. A callback's own error stands."""
+    failure = connection.failure if connection else None
+    from_callback = isinstance(failure, CallbackFailed) and failure.__cause__ is error
+    if type(error) in (SSHException, EOFError) and not from_callback:
+        raise_failure(connection)
 
 
 def _unlink(proceed: Proceed, channel: Any) -> None:
@@ -56,6 +77,14 @@ def _send(proceed: Proceed, channel: Any, *args: Any) -> int:
     return sent
 
 
+def _request(proceed: Proceed, channel: Any, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return proceed(channel, *args, **kwargs)
+    except (SSHException, EOFError) as error:
+        _raise_cause(error, vars(channel).get("_rvtee_cut_by"))
+        raise
+
+
 def _drop_file(proceed: Proceed, file: Any) -> None:
     try:
         proceed(file)
@@ -71,6 +100,7 @@ ADVICE = [
     Advice(Channel, "recv_stderr", _recv),
     Advice(Channel, "recv_exit_status", _recv_exit_status),
     Advice(Channel, "_send", _send),
+    *(Advice(Channel, name, _request) for name in _CHANNEL_REQUESTS),
     Advice(SFTPFile, "__del__", _drop_file),
 ]
 
@@ -86,7 +116,11 @@ def attach(connection: "Connection") -> None:
 
     def unless_failed(proceed: Proceed, *args: Any, **kwargs: Any) -> Any:
         raise_failure(connection)
-        return proceed(*args, **kwargs)
+        try:
+            return proceed(*args, **kwargs)
+        except (SSHException, EOFError) as error:
+            _raise_cause(error, connection)
+            raise
 
     def authenticate(proceed: Proceed, *args: Any, **kwargs: Any) -> Any:
         try:

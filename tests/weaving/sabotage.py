@@ -17,7 +17,7 @@ import rvtee
 from rvtee import devices
 from rvtee.loopback.server import LoopbackServer
 from rvtee.weaving.loom import connection_of
-from tests.support.evidence import output
+from tests.support.evidence import output, violated
 from tests.support.tools import wait_until
 
 STOCK = {"device": "none", "harden": False}
@@ -76,6 +76,11 @@ class Stage:
     def wrap(self, owner, name, around):
         original = getattr(owner, name)
         self.patch(owner, name, lambda *args, **kwargs: around(original, *args, **kwargs))
+
+    def await_writes(self):
+        """Another thread may be writing, and a violation also stops what waits behind that."""
+        outbox = connection_of(self.transport).outbox
+        wait_until(lambda: not (outbox.queue or outbox._lock.locked() or outbox._wire.backlog))
 
     def inject(self, payload):
         self.transport.packetizer.send_message(Message(payload))
@@ -245,9 +250,7 @@ def key_is_too_short(stage):
 def login_is_requested_twice(stage):
     def twice(proceed, handler, message):
         proceed(handler, Message(message.asbytes()))
-        # Another thread may be writing, and a violation also stops what waits behind that.
-        outbox = connection_of(stage.transport).outbox
-        wait_until(lambda: not (outbox.queue or outbox._lock.locked() or outbox._wire.backlog))
+        stage.await_writes()
         proceed(handler, message)
 
     stage.wrap(AuthHandler, "_parse_service_accept", twice)
@@ -258,6 +261,7 @@ def login_is_requested_twice(stage):
 def service_answer_is_not_awaited(stage):
     def ask_again(proceed, handler, message):
         handler._request_auth()
+        stage.await_writes()
         proceed(handler, message)
 
     stage.wrap(AuthHandler, "_parse_service_accept", ask_again)
@@ -300,7 +304,13 @@ def device_skips_the_tag_check(stage):
 
 @breaks(16, "receive", 7, **STOCK)
 def mac_comparison_always_succeeds(stage):
+    def after_the_verdict(proceed, *args):
+        # A write that the violation cuts short would be in the trace and not on the wire.
+        wait_until(lambda: 16 in violated(stage.client))
+        proceed(*args)
+
     stage.patch(paramiko.util, "constant_time_bytes_eq", lambda a, b: True)
+    stage.wrap(stage.client, "_auth", after_the_verdict)
     stage.run()
 
 

@@ -13,17 +13,9 @@ from tests.support import evidence
 from tests.support.evidence import output, violated
 from tests.support.tools import wait_until
 from tests.weaving import sabotage
-from tests.weaving.sabotage import CASES, STOCK, Stage
+from tests.weaving.sabotage import CASES, STOCK
 
 LEVELS = {each.number: each.level for each in CATALOGUE}
-
-
-@pytest.fixture
-def stage(sshd, monkeypatch):
-    stage = Stage(sshd, monkeypatch)
-    yield stage
-    stage.client.close()
-    stage.sock.close()
 
 
 def test_each_of_the_papers_properties_has_a_case():

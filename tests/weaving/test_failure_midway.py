@@ -1,0 +1,83 @@
+"""A connection may fail at any point of a call. The caller hears the cause, not what follows from it."""
+
+import threading
+
+import paramiko
+import pytest
+
+import rvtee
+from tests.support.tools import wait_until
+from tests.weaving.sabotage import STOCK
+
+EACH_ASSEMBLY = pytest.mark.parametrize(
+    "settings", [{}, {"harden": False}, {"device": "none"}, STOCK], ids=str
+)
+
+
+def violate(transport):
+    transport._preferred_ciphers = ("aes128-ctr", "none")
+    with pytest.raises(rvtee.PropertyViolation):
+        transport.renegotiate_keys()
+    transport.join(20)
+
+
+def test_violation_while_the_login_is_being_written(stage):
+    writing = threading.Event()
+
+    def stall(proceed, packetizer, data):
+        if threading.current_thread() is caller:
+            writing.set()
+            wait_until(lambda: stage.sock.fileno() == -1)
+        proceed(packetizer, data)
+
+    caller = threading.current_thread()
+    rvtee.configure(**STOCK)
+    stage.patch(paramiko.util, "constant_time_bytes_eq", lambda a, b: writing.wait(20))
+    stage.wrap(paramiko.Packetizer, "write_all", stall)
+    with pytest.raises(rvtee.PropertyViolation) as raised:
+        stage.connect()
+    assert raised.value.property == 16
+
+
+@EACH_ASSEMBLY
+@pytest.mark.parametrize(
+    "name", ["get_remote_server_key", "auth_publickey", "open_channel", "request_port_forward"]
+)
+def test_violation_just_after_a_call_has_begun(stage, settings, name):
+    def too_late(proceed, transport, *args, **kwargs):
+        violate(transport)
+        return proceed(transport, *args, **kwargs)
+
+    def use():
+        stage.run()
+        stage.transport.request_port_forward("127.0.0.1", 0)
+
+    rvtee.configure(**settings)
+    stage.wrap(paramiko.Transport, name, too_late)
+    with pytest.raises(rvtee.PropertyViolation):
+        use()
+
+
+@EACH_ASSEMBLY
+def test_violation_between_opening_a_channel_and_its_request(stage, settings):
+    rvtee.configure(**settings)
+    stage.connect()
+    channel, closed = stage.transport.open_session(), stage.transport.open_session()
+    closed.close()
+    violate(stage.transport)
+    requests = [
+        channel.get_pty,
+        channel.resize_pty,
+        channel.invoke_shell,
+        channel.request_x11,
+        lambda: channel.exec_command("true"),
+        lambda: channel.invoke_subsystem("sftp"),
+        lambda: channel.update_environment({"LANG": "C"}),
+        lambda: channel.set_environment_variable("LANG", "C"),
+        lambda: channel.request_forward_agent(None),
+    ]
+    for request in requests:
+        with pytest.raises(rvtee.PropertyViolation):
+            request()
+    with pytest.raises(paramiko.SSHException, match="Channel is not open"):
+        closed.exec_command("true")
