@@ -96,6 +96,9 @@ class Connection:
         """Ends the connection from any thread. The reader then wakes every waiter."""
         self.blame(error)
         self.hang_up()
+        if self.outbox is None:
+            # Paramiko's own reader may be waiting to send until an exchange ends, which it now never will.
+            self.transport.clear_to_send.set()
 
     def error(self) -> SSHException | None:
         """A copy of the failure for one caller: a shared one would pile up every thread's traceback."""

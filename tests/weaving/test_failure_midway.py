@@ -18,7 +18,7 @@ def violate(transport):
     transport._preferred_ciphers = ("aes128-ctr", "none")
     with pytest.raises(rvtee.PropertyViolation):
         transport.renegotiate_keys()
-    transport.join(20)
+    wait_until(lambda: not transport.is_alive(), 10, "the reader's end")
 
 
 def test_violation_while_the_login_is_being_written(stage):
@@ -56,6 +56,22 @@ def test_violation_just_after_a_call_has_begun(stage, settings, name):
     stage.wrap(paramiko.Transport, name, too_late)
     with pytest.raises(rvtee.PropertyViolation):
         use()
+
+
+def test_violation_frees_a_stock_reader_that_waits_for_an_exchange(stage):
+    def as_an_exchange_begins(proceed, channel):
+        channel.transport.clear_to_send.clear()
+        return proceed(channel)
+
+    rvtee.configure(**STOCK)
+    stage.connect()
+    waiting, ending = stage.transport.open_session(), stage.transport.open_session()
+    stage.wrap(paramiko.Channel, "_close_internal", as_an_exchange_begins)
+    ending.exec_command("sleep 0.1")
+    wait_until(lambda: ending.closed)
+    violate(stage.transport)
+    with pytest.raises(rvtee.PropertyViolation):
+        waiting.recv(1)
 
 
 @EACH_ASSEMBLY
