@@ -1,11 +1,15 @@
 """A connection may fail at any point of a call. The caller hears the cause, not what follows from it."""
 
 import threading
+import time
 
 import paramiko
 import pytest
 
 import rvtee
+from rvtee.weaving.harden.reader import Reader
+from rvtee.weaving.loom import connection_of
+from tests.support.scripted import Msg, ScriptedServer
 from tests.support.tools import wait_until
 from tests.weaving.sabotage import STOCK
 
@@ -97,3 +101,28 @@ def test_violation_between_opening_a_channel_and_its_request(stage, settings):
             request()
     with pytest.raises(paramiko.SSHException, match="Channel is not open"):
         closed.exec_command("true")
+
+
+def test_write_that_fails_ahead_of_the_reader_gives_the_servers_reason(tmp_path, monkeypatch):
+    dispatch = Reader._dispatch
+    may_leave = threading.Event()
+
+    def leave(peer):
+        peer.until("finish")
+        may_leave.wait(20)
+        peer.send(Msg.DISCONNECT, 11, "going down for repairs", "")
+        peer.cut()
+
+    def lag(reader, msg, message):
+        if msg == Msg.DISCONNECT:
+            wait_until(lambda: connection_of(channel.transport).outbox._lost)
+            time.sleep(0.05)
+        dispatch(reader, msg, message)
+
+    monkeypatch.setattr(Reader, "_dispatch", lag)
+    with ScriptedServer(tmp_path, leave) as server, server.connect() as client:
+        channel = client.get_transport().open_session()
+        channel.exec_command("anything")
+        may_leave.set()
+        with pytest.raises(paramiko.SSHException, match="going down for repairs"):
+            wait_until(lambda: not channel.send(b"x"))

@@ -73,7 +73,7 @@ class Outbox:
             self._wire.flush()
             # An end that came after the write is for the next call to report: the answer may be here already.
             if self._lost or self._wire.broken:
-                raise self._connection.error() or ConnectionLost("Socket is closed")
+                raise self._cause_of_loss()
             if sealed:
                 self.nudge()
                 return
@@ -136,6 +136,12 @@ class Outbox:
         if self._may_wait():
             with contextlib.suppress(SSHException, OSError, ValueError):
                 self._await(is_done, _CLOSING_SECONDS)
+
+    def _cause_of_loss(self) -> SSHException:
+        """A write can fail before the reader has come to the server's reason for leaving."""
+        self.hurry_reader()
+        self._await(lambda: bool(self._connection.failure) or not self._transport.active, _CLOSING_SECONDS)
+        return self._connection.error() or ConnectionLost("Socket is closed")
 
     def _await(self, condition: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds
