@@ -66,12 +66,14 @@ class Connection:
         )
         return in_flight or (isinstance(fact, events.Send) and fact.msg == MSG_DISCONNECT)
 
-    def note(self, fact: Fact) -> None:
-        """States a fact where raising would do harm. The next send or read raises instead."""
+    def note(self, fact: Fact) -> bool:
+        """States a fact where raising would do harm. False if it fails the connection: later calls raise."""
         try:
             self.recorder.record(fact)
         except Breach as breach:
             self.fail(as_error(breach))
+            return False
+        return True
 
     def refuse(self, error: Exception, packet: bool = False) -> None:
         if self.settings.mode != "off":

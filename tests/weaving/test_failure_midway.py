@@ -7,6 +7,10 @@ import paramiko
 import pytest
 
 import rvtee
+from rvtee.evidence import Recorder
+from rvtee.properties import events
+from rvtee.weaving import lifecycle
+from rvtee.weaving.harden.outbox import Outbox
 from rvtee.weaving.harden.reader import Reader
 from rvtee.weaving.loom import connection_of
 from tests.support.scripted import Msg, ScriptedServer
@@ -126,3 +130,36 @@ def test_write_that_fails_ahead_of_the_reader_gives_the_servers_reason(tmp_path,
         may_leave.set()
         with pytest.raises(paramiko.SSHException, match="going down for repairs"):
             wait_until(lambda: not channel.send(b"x"))
+
+
+def test_fault_that_arrives_as_a_command_goes_to_the_device_is_still_answered(tmp_path, monkeypatch):
+    record, nudge = Recorder.record, Outbox.nudge
+    sealing = threading.Event()
+
+    def misbehave(peer):
+        peer.until("service")
+        sealing.wait(20)
+        peer.send(15)
+
+    def stall(recorder, fact, *args):
+        recorded = record(recorder, fact, *args)
+        if fact == events.DeviceCommand(command="SEAL") and threading.current_thread() is caller:
+            sealing.set()
+            wait_until(lambda: any(each.failure for each in lifecycle.live if each.recorder is recorder))
+        return recorded
+
+    def leave_the_login_to_the_caller(outbox):
+        if threading.current_thread() is caller:
+            wait_until(lambda: not (outbox._holding or outbox._lock.locked()))
+        elif outbox._transport.initial_kex_done and not sealing.is_set():
+            return
+        nudge(outbox)
+
+    caller = threading.current_thread()
+    monkeypatch.setattr(Outbox, "nudge", leave_the_login_to_the_caller)
+    monkeypatch.setattr(Recorder, "record", stall)
+    with ScriptedServer(tmp_path, misbehave) as server:
+        with pytest.raises(paramiko.SSHException, match="unexpected"):
+            server.connect()
+        assert sealing.is_set()
+        assert server.finished().disconnect == (2, "protocol error")

@@ -23,10 +23,8 @@ def attach(connection: "Connection", slot: pysecube.Connection) -> None:
             stated.add(command)
         else:
             stated.clear()
-        # A connection that has failed already may still seal its DISCONNECT, and must close its slot.
-        had_failed = connection.failure is not None
-        connection.note(events.DeviceCommand(command=command))
-        if not had_failed and command != "CLOSE":
+        # A connection that fails for another reason may still seal its DISCONNECT, and must close its slot.
+        if not connection.note(events.DeviceCommand(command=command)) and command != "CLOSE":
             raise_failure(connection)
 
     slot.observe(observe)
