@@ -249,11 +249,16 @@ def test_password_and_keyboard_interactive_logins(tmp_path):
     assert_protected(2)
 
 
-def test_error_of_the_programs_prompt_handler_keeps_its_type(tmp_path):
+@pytest.mark.parametrize("kind", [KeyError, paramiko.SSHException])
+def test_error_of_the_programs_prompt_handler_keeps_its_type(tmp_path, kind):
+    def handler(*_):
+        raise kind("no answer")
+
     with AsyncServer(tmp_path) as server, paramiko.Transport((server.host, server.port)) as transport:
         transport.start_client()
-        with pytest.raises(KeyError):
-            transport.auth_interactive("me", lambda *_: {}["no answer"])
+        with pytest.raises(kind) as raised:
+            transport.auth_interactive("me", handler)
+    assert type(raised.value) is kind
 
 
 def test_certificate_and_agent_logins(start_sshd, tmp_path, monkeypatch):
