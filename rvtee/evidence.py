@@ -78,7 +78,7 @@ class Recorder:
                 self._trace = TraceWriter(settings.trace_dir, self._header, signer=self.signer)
                 self.trace_path = str(self._trace.path)
             except OSError as error:
-                self._lose_trace(error)
+                self._lose_trace(self._cannot_write(error))
         for observer in observers.on_connection:
             observer(self)
 
@@ -102,7 +102,8 @@ class Recorder:
                         self._flush_at = now + _FLUSH_SECONDS
                     self._trace.write(number, now, fact, buffered, bool(violations))
             except OSError as error:
-                trouble = error
+                # Keeping the error would keep the caller's frames, and a command waits for its stdin to go.
+                trouble = self._cannot_write(error)
             finally:
                 self.busy_thread = None
         if violations:
@@ -135,7 +136,7 @@ class Recorder:
                 if self._trace is not None:
                     self._trace.flush()
         except OSError as error:
-            self._lose_trace(error)
+            self._lose_trace(self._cannot_write(error))
 
     def end(self, cause: str, error: BaseException | None = None) -> None:
         with self._lock:
@@ -218,21 +219,21 @@ class Recorder:
             try:
                 trace.close()
             except OSError as error:
-                self._warn_of_lost_trace(error)
+                self._warn_of_lost_trace(self._cannot_write(error))
         if self.signer is not None:
             self.signer.close()
 
-    def _lose_trace(self, error: OSError) -> None:
+    def _lose_trace(self, trouble: str) -> None:
         strict = self._settings.mode == "strict"
         if not strict:
-            self._warn_of_lost_trace(error)
+            self._warn_of_lost_trace(trouble)
         self._close_trace()
         if strict:
-            raise Breach(f"{self._cannot_write(error)} Strict mode allows no connection without one.", {})
+            raise Breach(f"{trouble} Strict mode allows no connection without one.", {})
 
-    def _warn_of_lost_trace(self, error: OSError) -> None:
+    def _warn_of_lost_trace(self, trouble: str) -> None:
         if first_time(self._settings.trace_dir):
-            log.warning("%s Connections go on without one.", self._cannot_write(error))
+            log.warning("%s Connections go on without one.", trouble)
 
     def _cannot_write(self, error: OSError) -> str:
         return (

@@ -1,6 +1,7 @@
 """Logins with identity keys: unlocks them on the caller's thread, and brings a refusal back to the caller."""
 
 import logging
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from paramiko import AuthenticationException, SSHClient, SSHException, Transport
@@ -19,6 +20,13 @@ _log = logging.getLogger("rvtee")
 class HostProof(NamedTuple):
     host_key: bytes
     signature: bytes
+
+
+class _Attempts:
+    """What went wrong so far in one login of an SSHClient."""
+
+    key_error: Exception | None = None
+    rejection: Exception | None = None
 
 
 def host_proof(transport: Any) -> HostProof | None:
@@ -45,7 +53,8 @@ def _auth_publickey(proceed: Proceed, transport: Any, username: str, key: Any, *
         key._rvtee_unlock()
         return proceed(transport, username, key, *args, **kw)
     except (KeyRefused, DeviceError) as error:
-        transport._rvtee_key_error = error
+        if attempts := getattr(transport, "_rvtee_attempts", None):
+            attempts.key_error = error
         raise
 
 
@@ -66,7 +75,7 @@ def _offer_identity_keys(transport: Any, names: tuple[str, ...], username: str, 
         try:
             wanted_next = set(transport.auth_publickey(username, key))
         except AuthenticationException as error:
-            transport._rvtee_rejection = error
+            transport._rvtee_attempts.rejection = error
             continue
         if not wanted_next:
             return
@@ -86,20 +95,29 @@ def _auth(
     if connection is None:
         proceed(client, username, password, pkey, files, *rest)
         return
-    transport._rvtee_key_error = transport._rvtee_rejection = None
-    if connection.settings.identity_keys and pkey is None and not files:
-        _offer_identity_keys(transport, connection.settings.identity_keys, username, password)
+    transport._rvtee_attempts = attempts = _Attempts()
     try:
+        if connection.settings.identity_keys and pkey is None and not files:
+            _offer_identity_keys(transport, connection.settings.identity_keys, username, password)
         if not transport.is_authenticated():
-            proceed(client, username, password, pkey, files, *rest)
+            _try_the_rest(connection, lambda: proceed(client, username, password, pkey, files, *rest))
+        if attempts.key_error:
+            _log.warning("%s. The login used another key or method.", str(attempts.key_error))
+    finally:
+        # Their tracebacks hold the caller's frames, and the password among them.
+        transport._rvtee_attempts = attempts.key_error = attempts.rejection = None
+
+
+def _try_the_rest(connection: "Connection", stock_login: Callable[[], None]) -> None:
+    try:
+        stock_login()
     except (SSHException, OSError) as error:
         # SSHClient reports only the last thing that it tried, or that it found nothing to try.
-        earlier = transport._rvtee_key_error or (type(error) is SSHException and transport._rvtee_rejection)
+        attempts = connection.transport._rvtee_attempts
+        earlier = attempts.key_error or (type(error) is SSHException and attempts.rejection)
         if earlier and earlier is not error and connection.failure is None:
             raise earlier from error
         raise
-    if transport._rvtee_key_error:
-        _log.warning("%s. The login used another key or method.", transport._rvtee_key_error)
 
 
 ADVICE = [

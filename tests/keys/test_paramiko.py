@@ -1,5 +1,6 @@
 """rvtee.DeviceKey and the identity_keys setting, against sshd."""
 
+import gc
 import io
 import os
 import pickle
@@ -121,6 +122,23 @@ def test_setting_offers_keys_in_order_to_programs_that_pass_none(store, sshd, ke
     assert works(sshd)
     with pytest.raises(rvtee.DeviceError, match=r"'missing'.*no key of that name"):
         sshd.connect(pkey=None)
+
+
+@pytest.mark.parametrize("passed_over", ["stranger", "tied"])
+def test_key_that_was_passed_over_keeps_nothing_of_the_callers(store, sshd, key, passed_over):
+    def start():
+        client = sshd.connect(pkey=None)
+        stdin, stdout, _ = client.exec_command("cat", timeout=20)
+        stdin.write("in")
+        return client, stdout
+
+    store.generate("stranger", ED25519, Policy())
+    store.generate("tied", ED25519, ELSEWHERE)
+    rvtee.configure(identity_keys=[passed_over, "key"])
+    client, stdout = start()
+    with client:
+        gc.collect()  # Paramiko leaves the error that it raised in a cycle.
+        assert stdout.read() == b"in"  # It ends only when its stdin is dropped.
 
 
 def test_new_device_is_unlocked_on_the_callers_thread(sshd, key, monkeypatch):

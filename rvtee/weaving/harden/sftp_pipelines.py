@@ -172,4 +172,7 @@ class Writes:
             except (OSError, EOFError, SFTPError) as error:
                 failure = failure or error
         if failure is not None:
-            raise failure
+            try:
+                raise failure
+            finally:
+                failure = None  # Its traceback holds this frame, and so the caller's.
