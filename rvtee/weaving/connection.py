@@ -17,6 +17,7 @@ from rvtee.sealing import SealError
 from rvtee.settings import Settings
 from rvtee.weaving import lifecycle
 from rvtee.weaving.errors import DeviceError, PeerFault, PropertyViolation, as_error
+from rvtee.weaving.finalizers import Deferred
 from rvtee.weaving.loom import Proceed, advise
 from rvtee.weaving.negotiation import Negotiation
 from rvtee.weaving.watch.host_identity import HostIdentity
@@ -45,6 +46,7 @@ class Connection:
         self.outbox: Outbox | None = None
         self.reader: Callable[[], None] | None = None
         self.on_tick: list[Callable[[], None]] = []
+        self.finalizers = Deferred()
         transport._rvtee = self
         advise(transport, "stop_thread", self._stop_thread)
         lifecycle.live.add(self)

@@ -3,7 +3,7 @@
 import contextlib
 from typing import TYPE_CHECKING, Any
 
-from paramiko import AuthenticationException, Channel, SFTPFile, SSHException
+from paramiko import AuthenticationException, Channel, SSHException
 from paramiko.common import MSG_CHANNEL_CLOSE, MSG_CHANNEL_EOF, MSG_CHANNEL_WINDOW_ADJUST
 
 from rvtee.weaving.errors import CallbackFailed, ConnectionClosed, ConnectionLost
@@ -85,15 +85,6 @@ def _request(proceed: Proceed, channel: Any, *args: Any, **kwargs: Any) -> Any:
         raise
 
 
-def _drop_file(proceed: Proceed, file: Any) -> None:
-    try:
-        proceed(file)
-    except SSHException:
-        # Nobody can catch a finalizer's error, and the connection's failure has its own way to the caller.
-        if getattr(connection_of(getattr(file.sftp.sock, "transport", None)), "failure", None) is None:
-            raise
-
-
 ADVICE = [
     Advice(Channel, "_unlink", _unlink),
     Advice(Channel, "recv", _recv),
@@ -101,7 +92,6 @@ ADVICE = [
     Advice(Channel, "recv_exit_status", _recv_exit_status),
     Advice(Channel, "_send", _send),
     *(Advice(Channel, name, _request) for name in _CHANNEL_REQUESTS),
-    Advice(SFTPFile, "__del__", _drop_file),
 ]
 
 

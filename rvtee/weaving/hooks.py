@@ -7,7 +7,7 @@ import paramiko
 from paramiko import Channel, SSHClient, Transport
 from paramiko.packet import Packetizer
 
-from rvtee.weaving import failures, lifecycle, logins
+from rvtee.weaving import failures, finalizers, lifecycle, logins
 from rvtee.weaving.harden import algorithms, channels, files, host_keys
 from rvtee.weaving.loom import Advice, Proceed, connection_of, require, substitutable, weave
 from rvtee.weaving.watch import host_identity, observers
@@ -82,6 +82,7 @@ def weave_paramiko() -> Callable[[], None]:
             *host_identity.ADVICE,
             *observers.ADVICE,
             *failures.ADVICE,
+            *finalizers.ADVICE,
             *lifecycle.ADVICE,
             *logins.ADVICE,
         ]
