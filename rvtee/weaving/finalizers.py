@@ -74,7 +74,8 @@ def _take_buffer(file: Any) -> bytes:
 
 
 def _drop_channel(proceed: Proceed, channel: Any) -> None:
-    if later := _detour(channel):
+    # A closed one sends nothing, and no thread can hold the lock of a channel that it cannot reach.
+    if not getattr(channel, "closed", True) and (later := _detour(channel)):
         later.add(lambda: proceed(channel))
     else:
         proceed(channel)

@@ -106,6 +106,16 @@ def test_channel_collected_as_a_packet_is_recorded_closes_after_it(client, tmp_p
     assert violated(client) <= {17}
 
 
+def test_finished_commands_cost_no_thread(client):
+    deferred = []
+    client.get_transport()._rvtee.finalizers.add = deferred.append
+    for _ in range(3):
+        channel = client.get_transport().open_session()
+        channel.exec_command("true")
+        wait_until(lambda channel=channel: channel.closed)
+    assert deferred == []
+
+
 def drop_unflushed(sftp, path, mode="wb"):
     file = sftp.open(str(path), mode, bufsize=2 * len(DATA))
     file.write(DATA)
