@@ -1,6 +1,8 @@
 """What a program drops is closed, wherever the garbage collector happens to run."""
 
+import contextlib
 import gc
+import io
 import logging
 import random
 import resource
@@ -165,6 +167,18 @@ def test_a_programs_own_collection_closes_at_once(client, tmp_path):
     gc.collect()
     assert (tmp_path / "dropped").read_bytes() == DATA
     sftp.close()
+
+
+def test_failed_sftp_write_keeps_nothing_of_the_callers(sshd):
+    def start(client, sftp):
+        stdin, stdout, _ = client.exec_command("cat", timeout=20)
+        with contextlib.suppress(OSError):
+            sftp.putfo(io.BytesIO(DATA), "/dev/full", confirm=False)
+            stdin.write("no failure")
+        return stdout
+
+    with sshd.connect() as client, client.open_sftp() as sftp:
+        assert start(client, sftp).read() == b""  # It ends only when its stdin is dropped.
 
 
 def test_lost_trace_keeps_nothing_of_the_callers(sshd):
