@@ -16,7 +16,6 @@ Locks are taken in this order: the driver's, the recorder's, the device's. The w
 locks are leaves, in that nothing of ours waits for another lock under them.
 """
 
-import functools
 import threading
 import time
 from collections import deque
@@ -48,14 +47,6 @@ class Timed(Protocol):
     @property
     def deadline(self) -> float: ...
     def tick(self) -> None: ...
-
-
-def _take_in(count: int, trouble: str | None, session: Session) -> Delivery | None:
-    if count:
-        session.fill(count)
-    else:
-        session.end_input(trouble)
-    return session.receive()
 
 
 class Driver:
@@ -200,15 +191,19 @@ class Driver:
         is_idle = not (self._notes or self._unwritten) and self.session.listen()
         delivery = None if is_idle else self.call(Session.receive)
         while delivery is None:
-            count, trouble = 0, None
-            try:
-                count = self.link.read_into(*self.session.space())
-            except OSError as error:
-                trouble = str(error.strerror or error)
-            except EOFError:
-                pass
-            delivery = self.call(functools.partial(_take_in, count, trouble))
+            self._notes.append(self._read_input())
+            delivery = self.call(Session.receive)
         return delivery
+
+    def _read_input(self) -> Note:
+        try:
+            count = self.link.read_into(*self.session.space())
+        except OSError as error:
+            trouble = str(error.strerror or error)
+            return lambda session: session.end_input(trouble)
+        except EOFError:
+            count = 0
+        return (lambda session: session.fill(count)) if count else Session.end_input
 
     # Under the lock
 
@@ -288,6 +283,7 @@ class Driver:
         assert self._unwritten is not None
         (data, receipts), self._unwritten = self._unwritten, None
         wire, written = memoryview(data), 0
+        write = self.link.write if patient else self.link.write_at_once
         self._write_began = time.monotonic()
         try:
             while True:
@@ -296,12 +292,12 @@ class Driver:
                     receipts = receipts[1:]
                 if written == len(wire) or self._broken_until != inf:
                     break
-                if not (patient or self.link.is_writable()):
+                if not (count := write(wire[written:])):
                     self._unwritten = Output(
                         wire[written:], [(end - written, each) for end, each in receipts]
                     )
                     break
-                written += self.link.write(wire[written:])
+                written += count
         except (OSError, EOFError):
             # The reader may still have good data to deliver, and the server's reason for leaving.
             self._broken_until = time.monotonic() + _CLOSING_SECONDS

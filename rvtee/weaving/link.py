@@ -3,6 +3,7 @@
 One thread reads and another writes. Both block, and `stop_reading` and `close` wake them.
 """
 
+import _socket
 import errno
 import functools
 import os
@@ -23,7 +24,9 @@ if system.LINUX:
     import fcntl
     import termios
 
-# With a timeout, however long, a write takes what fits and returns.
+    _AT_ONCE = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+
+# With a timeout, however long, a program's own `send` takes what fits and returns.
 _SLEEP_SECONDS = 86_400
 # In a fast stream, a moment's wait lets a batch gather. Each batch costs two context switches and the GIL.
 _FAST_STREAM = range(1 << 16, 3 << 18)
@@ -92,9 +95,9 @@ class Link:
     def _write(self, data: memoryview) -> int | None:
         return self._sock.send(bytes(data))
 
-    def is_writable(self) -> bool:
-        """Whether `write` is sure not to block."""
-        return False
+    def write_at_once(self, data: memoryview) -> int:
+        """Writes what is sure to take no wait, which may be nothing."""
+        return 0
 
     def is_full(self) -> bool:
         """Whether a write that takes long may be waiting for the peer."""
@@ -210,9 +213,11 @@ class _SocketLink(Link):
         self._reads_in_place = kind.recv is socket.socket.recv
         # A program may have given SIGPIPE its default action back.
         self._send_flags = (socket.MSG_NOSIGNAL,) if kind.send is socket.socket.send else ()
+        self._is_plain = kind.send is _socket.socket.send and kind.recv is _socket.socket.recv
         self._last_read = self._upload_from = 0
         self._is_tcp = False
-        sock.settimeout(_SLEEP_SECONDS)
+        # Under a timeout Python polls before each call, and so lets go of the GIL twice.
+        sock.settimeout(None if self._is_plain else _SLEEP_SECONDS)
         sock.__class__ = _waking(kind)  # type: ignore[arg-type]
         with suppress(OSError):
             # Nagle's delay would cost each command 40 ms.
@@ -227,7 +232,11 @@ class _SocketLink(Link):
         elif self.is_uploading and self.written - self._upload_from > _LONG_UPLOAD:
             self.is_uploading = False
             time.sleep(_UPLOAD_GATHER_SECONDS)
-        count = self._sock.recv_into(space) if self._reads_in_place else super()._read(space, len(space))
+        try:
+            count = self._sock.recv_into(space) if self._reads_in_place else super()._read(space, len(space))
+        except BlockingIOError:  # The program, or a process that shares the socket, has changed its mode.
+            system.ready([self._descriptor()], (), _SLEEP_SECONDS)
+            raise
         if count >= _FAST_STREAM.start:
             _keep_batches_in_memory()
         self._last_read = count if count < len(space) else 0
@@ -242,7 +251,18 @@ class _SocketLink(Link):
     def _write(self, data: memoryview) -> int:
         if len(data) >= _FAST_STREAM.start:
             _keep_batches_in_memory()
-        return self._sock.send(data, *self._send_flags)
+        if not self._is_plain:
+            return self._sock.send(data, *self._send_flags)
+        try:
+            return self._sock.send(data, _AT_ONCE)
+        except BlockingIOError:
+            system.ready((), [self._descriptor()], _SLEEP_SECONDS)
+            raise
+
+    def _descriptor(self) -> int:
+        if (descriptor := self._sock.fileno()) < 0:
+            raise OSError(errno.EBADF, os.strerror(errno.EBADF))
+        return descriptor
 
     def _queued(self, request: int) -> int:
         try:
@@ -250,9 +270,16 @@ class _SocketLink(Link):
         except (OSError, ValueError):
             return 0
 
-    def is_writable(self) -> bool:
-        # A program's own `send` may block, and so does one without a timeout.
-        return bool(self._send_flags) and self._sock.gettimeout() is not None and not self.is_full()
+    def write_at_once(self, data: memoryview) -> int:
+        # A program's own `send` may block, and so does Python's if the program has set a timeout since.
+        if not self._is_plain or self._sock.gettimeout():
+            return 0
+        try:
+            count = self._sock.send(data, _AT_ONCE)
+        except BlockingIOError:
+            return 0
+        self.written += count
+        return count
 
     def is_full(self) -> bool:
         descriptor = self._sock.fileno()
