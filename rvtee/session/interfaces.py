@@ -148,8 +148,10 @@ class Keyed(NamedTuple):
 
 
 class Data(NamedTuple):
+    """The parts may lie in the session's buffer, so they last only until the next call of `space`."""
+
     channel: int
-    data: bytes
+    parts: Sequence[Bytes]
 
 
 class Reply(NamedTuple):

@@ -1,6 +1,5 @@
 """The way to keys: the two versions, then each exchange in its steps, and how long the server may take."""
 
-from collections import deque
 from collections.abc import Callable
 from enum import Enum, auto
 from math import inf
@@ -38,7 +37,7 @@ class Keying:
         packets: Packets,
         order: Order,
         seal: Callable[[bytes], None],
-        deliveries: deque[Delivery],
+        deliveries: list[Delivery],
         version: str,
         now: float,
     ) -> None:

@@ -1,6 +1,6 @@
 """Global requests: replies matched in order (RFC 4254 section 4), and the remote forwards that stand."""
 
-from collections import Counter, deque
+from collections import Counter
 from typing import NamedTuple
 
 from rvtee.openssh.wire import Reader, strings
@@ -20,7 +20,7 @@ class _Pending(NamedTuple):
 
 class Requests:
     def __init__(self) -> None:
-        self._pending: deque[_Pending] = deque()
+        self._pending: list[_Pending] = []
         self._ports: Counter[int] = Counter()  # A port may be forwarded on several addresses.
 
     def note(self, payload: bytes, asker: object, sent_before: int) -> None:
@@ -46,7 +46,7 @@ class Requests:
         """`None` is a refusal. An answer to nothing is ignored, as in OpenSSH."""
         if not self._pending:
             return None
-        name, port, asker, _ = self._pending.popleft()
+        name, port, asker, _ = self._pending.pop(0)
         if name == _FORWARD and fields is not None:
             # Some servers go on calling a port that they chose 0.
             self._ports.update({port, port or int.from_bytes(fields[:4], "big")})
@@ -58,7 +58,7 @@ class Requests:
 
     def give_up(self) -> list[Reply]:
         """No reply comes to what was asked before the login."""
-        pending, self._pending = self._pending, deque()
+        pending, self._pending = self._pending, []
         return [Reply(each.asker, None) for each in pending]
 
     def is_uninvited(self, opening: bytes) -> bool:

@@ -86,8 +86,9 @@ class Session:
         self._policy, self._observer = policy, observer
         self.now = now  # A caller may set it in place of a `tick`, as long as that is before the deadline.
         self._queue: deque[Outgoing] = deque()
-        self._output: deque[Output] = deque()
-        self._deliveries: deque[Delivery] = deque()
+        # These stay short, and an empty list takes a tenth of a deque's memory.
+        self._output: list[Output] = []
+        self._deliveries: list[Delivery] = []
         self._order = Order()
         self._requests = Requests()
         self._liveness = Liveness(now)
@@ -233,7 +234,7 @@ class Session:
                 self._seal_batch()
         except Exception as error:
             self.fail(error)
-        return self._output.popleft() if self._output else None
+        return self._output.pop(0) if self._output else None
 
     def _seal_batch(self) -> None:
         batch: list[bytes] = []
@@ -316,7 +317,7 @@ class Session:
                 self._check_ending()
                 self._listening = True
                 return None
-        return self._deliveries.popleft()
+        return self._deliveries.pop(0)
 
     def _check_ending(self) -> None:
         if (ending := self._ending) is None:
@@ -373,9 +374,9 @@ class Session:
             self._deliveries.append(Message(numbers.CHANNEL_WINDOW_ADJUST, fields, sequence))
         if parts:
             # The window bounds this, as it does not grow during an exchange.
-            if data := b"".join(parts):
+            if any(parts):
                 self._keying.progress_at = self.now
-            self._deliveries.append(Data(ours, data))
+            self._deliveries.append(Data(ours, parts))
         return taken
 
     def _admit(self, payload: bytes) -> Verdict:

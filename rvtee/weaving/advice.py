@@ -58,8 +58,28 @@ def weave(advice: Iterable[Advice]) -> Callable[[], None]:
 
 def advise(instance: object, name: str, advisor: Advisor) -> None:
     """Runs `advisor(proceed, *args)` in place of one object's method, a subclass's override included."""
-    # A connection has dozens, and a bound method takes a quarter of the memory of a `partial`.
     setattr(instance, name, MethodType(advisor, getattr(instance, name)))
+
+
+_shared_chain = functools.lru_cache(maxsize=256)(MethodType)
+
+
+def _without_instance(method: Proceed, _instance: object, /, *args: Any, **kwargs: Any) -> Any:
+    return method(*args, **kwargs)
+
+
+def weave_into(instance: object, name: str, advisor: Advisor) -> None:
+    """The same for an advisor like those of `Advice`, which has no state and is given the object.
+
+    Objects with the same advice share its chain, so a method costs each one binding however many advise it.
+    """
+    method = getattr(instance, name)
+    is_bound = type(method) is MethodType and method.__self__ is instance
+    innermost = proceed = method.__func__ if is_bound else MethodType(_without_instance, method)
+    while type(innermost) is MethodType:
+        innermost = innermost.__self__
+    chain = _shared_chain if is_bound and innermost is getattr(type(instance), name, None) else MethodType
+    setattr(instance, name, MethodType(chain(advisor, proceed), instance))
 
 
 def substitute(transport: Transport, name: str, function: Callable[..., object]) -> None:

@@ -4,14 +4,14 @@ import functools
 from collections import ChainMap
 from collections.abc import Collection, Sequence
 from itertools import chain
-from types import FunctionType
-from typing import TYPE_CHECKING, cast
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from paramiko import SecurityOptions, Transport
 
 from rvtee import settings
 from rvtee.weaving import surface
-from rvtee.weaving.advice import Advice, Proceed, advise
+from rvtee.weaving.advice import Advice, Proceed, weave_into
 from rvtee.weaving.group18 import KexGroup18SHA512
 
 if TYPE_CHECKING:
@@ -25,6 +25,8 @@ _STRONG_ALGORITHMS_PROPERTY = 25
 _AEAD_TAG_BYTES = 16
 _GCM = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com")
 _CTR = ("aes128-ctr", "aes192-ctr", "aes256-ctr")
+_CHACHA_INFO = {CHACHA: {"block-size": 8, "key-size": 64, "is_aead": True}}
+_GCM_INFO = {name: {"block-size": 16, "key-size": int(name[3:6]) // 8, "is_aead": True} for name in _GCM}
 _STOCK = cast("type[surface.Transport]", Transport)
 _STOCK_CIPHERS, _STOCK_MACS, _STOCK_KEX = (
     _STOCK._preferred_ciphers,
@@ -54,17 +56,20 @@ def _has_mlkem(connection: "Connection") -> bool:
     return (connection.device is not None and connection.device.info.has_mlkem) or _python_has_mlkem()
 
 
-def _add_names(transport: surface.Transport, with_chacha: bool, with_gcm: bool) -> None:
-    if OLD_CURVE25519 in transport._kex_info and CURVE25519 not in transport._kex_info:
-        transport._kex_info = ChainMap({CURVE25519: transport._kex_info[OLD_CURVE25519]}, transport._kex_info)
-    if GROUP18 not in transport._kex_info:
-        transport._kex_info = ChainMap({GROUP18: KexGroup18SHA512}, transport._kex_info)
-    if with_chacha and CHACHA not in transport._cipher_info:
-        described = {"block-size": 8, "key-size": 64, "is_aead": True}
-        transport._cipher_info = ChainMap({CHACHA: described}, transport._cipher_info)
-    if with_gcm and _GCM[0] not in transport._cipher_info:
-        gcm = {name: {"block-size": 16, "key-size": int(name[3:6]) // 8, "is_aead": True} for name in _GCM}
-        transport._cipher_info = ChainMap(gcm, transport._cipher_info)  # type: ignore[arg-type]
+def _add_names(
+    transport: surface.Transport, with_chacha: bool, with_gcm: bool, with_hybrid: bool = False
+) -> None:
+    """To this transport's tables alone. An entry that is there already stands."""
+    kex: dict[str, Any] = {GROUP18: KexGroup18SHA512}
+    if OLD_CURVE25519 in transport._kex_info:
+        kex[CURVE25519] = transport._kex_info[OLD_CURVE25519]
+    if with_hybrid:
+        kex[HYBRID] = _OursAlone
+    ciphers = (_CHACHA_INFO if with_chacha else {}) | (_GCM_INFO if with_gcm else {})
+    for name, entries in (("_kex_info", kex), ("_cipher_info", ciphers)):
+        table = getattr(transport, name)
+        if missing := {key: value for key, value in entries.items() if key not in table}:
+            setattr(transport, name, ChainMap(missing, table))
 
 
 def _set_option(
@@ -142,62 +147,76 @@ def _ordered(ciphers: Sequence[str], with_chacha: bool, gained: Sequence[str]) -
 
 def prefer(connection: "Connection") -> None:
     """Hardening's choices. What the program set on this transport stands."""
-    from rvtee.properties.algorithms import is_weak
-
     transport, own = connection.transport, vars(connection.transport)
     with_chacha = connection.device is not None
     runs_our_code = with_chacha or connection.has_session
-    _add_names(transport, with_chacha, runs_our_code)
+    kex = transport._preferred_kex
+    is_stock = "_preferred_kex" not in own and kex is _STOCK_KEX
+    has_curve = is_stock and OLD_CURVE25519 in transport.preferred_kex
+    with_hybrid = has_curve and HYBRID not in transport._kex_info and runs_our_code and _has_mlkem(connection)
+    _add_names(transport, with_chacha, runs_our_code, with_hybrid)
     if "_preferred_ciphers" not in own:
         gained = _gained_gcm(transport) if runs_our_code else []
         transport._preferred_ciphers = _ordered(transport._preferred_ciphers, with_chacha, gained)
     if connection.settings.device.startswith("usb") and transport._preferred_macs is _STOCK_MACS:
         # With the length in the clear, a token opens a packet in one round trip less.
         transport._preferred_macs = tuple(sorted(_STOCK_MACS, key=lambda name: "-etm@" not in name))
-    kex = transport._preferred_kex
-    if "_preferred_kex" not in own and kex is _STOCK_KEX:
-        offered = list(kex)
-        if OLD_CURVE25519 in transport.preferred_kex:
+    if is_stock:
+        offered = [HYBRID, *kex] if with_hybrid else list(kex)
+        if has_curve:
             offered.insert(offered.index(OLD_CURVE25519), CURVE25519)
-            if HYBRID not in transport._kex_info and runs_our_code and _has_mlkem(connection):
-                transport._kex_info = ChainMap({HYBRID: _OursAlone}, transport._kex_info)  # type: ignore[dict-item]
-                offered.insert(0, HYBRID)
         if GROUP18 not in offered and transport._kex_info[GROUP18] is KexGroup18SHA512:
             # It is the slowest, so only SHA-1 comes after it.
             offered.insert(sum(not name.endswith("-sha1") for name in offered), GROUP18)
         transport._preferred_kex = tuple(offered)
 
-    def strong_only(proceed: Proceed, kind: str) -> tuple[str, ...]:
-        names: tuple[str, ...] = proceed(kind)
-        # The host keys come in a tuple class of their own.
-        return type(names)(name for name in names if kind == "pubkeys" or not is_weak(name))
-
     if connection.settings.mode == "strict" and _STRONG_ALGORITHMS_PROPERTY not in connection.recorder.waived:
-        advise(transport, "_filter_algorithm", strong_only)
+        weave_into(transport, "_filter_algorithm", _only_strong)
 
 
-def restrict(transport: surface.Transport, **available: Collection[str]) -> None:
-    """Offers only the `kex`, `ciphers` and `macs` that the holder of the keys has, and tells of its tags."""
+def _only_strong(proceed: Proceed, transport: surface.Transport, kind: str) -> tuple[str, ...]:
+    from rvtee.properties.algorithms import is_weak
 
-    def tag_size(cipher: str, mac: str | None) -> object:
-        is_aead = transport._cipher_info.get(cipher, {}).get("is_aead")
-        return _AEAD_TAG_BYTES if is_aead else transport._mac_info.get(mac or "", {}).get("size", 0)
+    names: tuple[str, ...] = proceed(transport, kind)
+    # The host keys come in a tuple class of their own.
+    return type(names)(name for name in names if kind == "pubkeys" or not is_weak(name))
 
-    def filter_algorithm(proceed: Proceed, kind: str) -> tuple[str, ...]:
-        names: tuple[str, ...] = proceed(kind)
-        if kind not in available:
-            return names
-        # Dropping `none` in silence would hide from the monitors that the program asked for it.
-        return tuple(name for name in names if name in available[kind] or name == "none")
 
-    advise(transport, "_filter_algorithm", filter_algorithm)
-    advise(
-        transport.packetizer,
-        "get_mac_size_out",
-        lambda _: tag_size(transport.local_cipher, transport.local_mac),
-    )
-    advise(
-        transport.packetizer,
-        "get_mac_size_in",
-        lambda _: tag_size(transport.remote_cipher, transport.remote_mac),
+class Repertoire(NamedTuple):
+    """What the holder of the keys can run."""
+
+    kex: Collection[str]
+    ciphers: Collection[str]
+    macs: Collection[str]
+
+
+def _only_available(proceed: Proceed, transport: surface.Transport, kind: str) -> tuple[str, ...]:
+    names: tuple[str, ...] = proceed(transport, kind)
+    if kind not in Repertoire._fields:
+        return names
+    available = getattr(vars(transport)["_rvtee_repertoire"], kind)
+    # Dropping `none` in silence would hide from the monitors that the program asked for it.
+    return tuple([name for name in names if name in available or name == "none"])
+
+
+def _tag_size(transport: surface.Transport, cipher: str, mac: str | None) -> object:
+    is_aead = transport._cipher_info.get(cipher, {}).get("is_aead")
+    return _AEAD_TAG_BYTES if is_aead else transport._mac_info.get(mac or "", {}).get("size", 0)
+
+
+def _tag_size_out(transport: surface.Transport) -> object:
+    return _tag_size(transport, transport.local_cipher, transport.local_mac)
+
+
+def _tag_size_in(transport: surface.Transport) -> object:
+    return _tag_size(transport, transport.remote_cipher, transport.remote_mac)
+
+
+def restrict(transport: surface.Transport, repertoire: Repertoire) -> None:
+    """Offers only what the holder of the keys has, and tells of its tags."""
+    vars(transport)["_rvtee_repertoire"] = repertoire
+    weave_into(transport, "_filter_algorithm", _only_available)
+    vars(transport.packetizer).update(
+        get_mac_size_out=MethodType(_tag_size_out, transport),
+        get_mac_size_in=MethodType(_tag_size_in, transport),
     )

@@ -9,6 +9,7 @@ from rvtee.evidence.recorder import first_time
 from rvtee.keys.in_python import names
 from rvtee.settings import Settings
 from rvtee.weaving import algorithms, failures, host_guard, logs, process, surface, versions
+from rvtee.weaving.algorithms import Repertoire
 from rvtee.weaving.connection import Connection
 from rvtee.weaving.transport import SessionConnection
 
@@ -82,18 +83,16 @@ def protect(transport: surface.Transport, timeout: float | None) -> None:
     if current.harden:
         algorithms.prefer(connection)
     if (device := connection.device) is not None:
-        algorithms.restrict(
-            transport, kex=device.info.kex, ciphers=device.info.ciphers, macs=device.info.macs
-        )
+        algorithms.restrict(transport, Repertoire(device.info.kex, device.info.ciphers, device.info.macs))
     elif connection.has_session:
-        algorithms.restrict(transport, kex=names.KEX_HASHES, ciphers=names.CIPHERS, macs=names.MACS)
+        algorithms.restrict(transport, Repertoire(names.KEX_HASHES, names.CIPHERS, names.MACS))
     if current.mode != "off":
         logs.attach(connection)
         if (declared := current.leak_allow) is not None:
             from rvtee.weaving import leaks
 
             connection.on_open.append(lambda: leaks.attach(connection, declared))
-    failures.attach(connection)
+    failures.attach(transport)
     connection.take_over()
     host_guard.attach(transport, current, connection.trust)
     vars(transport)["_rvtee"] = connection

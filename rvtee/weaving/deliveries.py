@@ -12,6 +12,7 @@ from rvtee.weaving.connection import Connection
 from rvtee.weaving.driver import Driver
 from rvtee.weaving.errors import CallbackFailed, DeviceError, PeerFault, PropertyViolation
 from rvtee.weaving.host_keys import offered_blob
+from rvtee.weaving.pipe import ChunkPipe, join
 from rvtee.weaving.waits import Receipt
 
 # Their handlers run the program's code: its key, its prompt handler, its forwarding handler.
@@ -70,8 +71,11 @@ class Deliveries:
         while True:
             self._deliver(self._driver.receive())
 
-    def await_version(self) -> str:
-        """Paramiko will log the line, so it gets one that is free of control characters."""
+    def await_version(self, timeout: float | None = None) -> str:
+        """Paramiko will log the line, so it gets one that is free of control characters.
+
+        The session keeps the time, so `timeout` is only there for Paramiko's call.
+        """
         while self._version is None:
             line = self._driver.receive()
             assert isinstance(line, given.Line)
@@ -94,7 +98,9 @@ class Deliveries:
         if isinstance(delivery, given.Data):
             if (channel := transport._channels.get(delivery.channel)) is not None:
                 self._driver.returns_soon = type(channel) is Channel
-                channel._feed(delivery.data)
+                pipe = channel.in_buffer
+                for data in join(delivery.parts, pipe.read_size if isinstance(pipe, ChunkPipe) else 0):
+                    channel._feed(data)
             return
         try:
             if isinstance(delivery, given.Message):

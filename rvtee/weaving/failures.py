@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from paramiko import AuthenticationException, Channel, SSHException
 
 from rvtee.weaving import surface
-from rvtee.weaving.advice import Advice, Proceed, advise
+from rvtee.weaving.advice import Advice, Proceed, weave_into
 from rvtee.weaving.errors import CallbackFailed, ConnectionClosed, ConnectionLost
 from rvtee.weaving.lookup import connection_of
 
@@ -97,41 +97,46 @@ ADVICE = [
 ]
 
 
-def attach(connection: "Connection") -> None:
-    transport = connection.transport
+def _get_exception(proceed: Proceed, transport: surface.Transport) -> object:
+    saved = proceed(transport)
+    if (connection := connection_of(transport)) is None:
+        return saved
+    if isinstance(connection.failure, CallbackFailed):
+        return connection.failure.__cause__
+    return connection.error() or saved
 
-    def get_exception(proceed: Proceed) -> object:
-        saved = proceed()
-        if isinstance(connection.failure, CallbackFailed):
-            return connection.failure.__cause__
-        return connection.error() or saved
 
-    def unless_failed(proceed: Proceed, *args: object, **kwargs: object) -> object:
-        _raise_failure(connection)
-        try:
-            return proceed(*args, **kwargs)
-        except (SSHException, EOFError) as error:
-            _raise_cause(error, connection)
-            raise
+def _unless_failed(proceed: Proceed, transport: surface.Transport, /, *args: object, **kw: object) -> object:
+    _raise_failure(connection := connection_of(transport))
+    try:
+        return proceed(transport, *args, **kw)
+    except (SSHException, EOFError) as error:
+        _raise_cause(error, connection)
+        raise
 
-    def authenticate(proceed: Proceed, *args: object, **kwargs: object) -> object:
-        try:
-            return unless_failed(proceed, *args, **kwargs)
-        except AuthenticationException as error:
-            # Paramiko puts this in place of any EOFError, and so loses the server's reason for leaving.
-            if isinstance(connection.failure, EOFError) and type(error) is AuthenticationException:
-                raise AuthenticationException(f"{error}: {connection.failure}") from connection.failure
-            raise
 
-    def send_ignore(proceed: Proceed, *args: object, **kwargs: object) -> None:
-        # Programs probe with this, and then ask `is_active`.
-        with contextlib.suppress(ConnectionLost, ConnectionClosed):
-            proceed(*args, **kwargs)
+def _authenticate(proceed: Proceed, transport: surface.Transport, /, *args: object, **kw: object) -> object:
+    try:
+        return _unless_failed(proceed, transport, *args, **kw)
+    except AuthenticationException as error:
+        failure = connection.failure if (connection := connection_of(transport)) else None
+        # Paramiko puts this in place of any EOFError, and so loses the server's reason for leaving.
+        if isinstance(failure, EOFError) and type(error) is AuthenticationException:
+            raise AuthenticationException(f"{error}: {failure}") from failure
+        raise
 
-    advise(transport, "send_ignore", send_ignore)
-    advise(transport, "get_exception", get_exception)
+
+def _send_ignore(proceed: Proceed, /, *args: object, **kwargs: object) -> None:
+    # Programs probe with this, and then ask `is_active`.
+    with contextlib.suppress(ConnectionLost, ConnectionClosed):
+        proceed(*args, **kwargs)
+
+
+def attach(transport: surface.Transport) -> None:
+    weave_into(transport, "send_ignore", _send_ignore)
+    weave_into(transport, "get_exception", _get_exception)
     for name in ("open_channel", "get_remote_server_key", "request_port_forward", "renegotiate_keys"):
-        advise(transport, name, unless_failed)
+        weave_into(transport, name, _unless_failed)
     # SSHClient tries its next key after any error, and would end on "No existing session".
     for name in ("auth_none", "auth_password", "auth_publickey", "auth_interactive"):
-        advise(transport, name, authenticate)
+        weave_into(transport, name, _authenticate)

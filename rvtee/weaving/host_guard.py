@@ -11,7 +11,7 @@ from rvtee.openssh.known_hosts.names import DEFAULT_PORT, Destination
 from rvtee.openssh.known_hosts.trust import Trust
 from rvtee.settings import Settings, current, for_host
 from rvtee.weaving import destinations, surface
-from rvtee.weaving.advice import Proceed, advise
+from rvtee.weaving.advice import Proceed, weave_into
 from rvtee.weaving.host_keys import WatchedPolicy, admit, current_call
 
 _LOGINS = dict.fromkeys(("auth_none", "auth_publickey", "auth_gssapi_with_mic", "auth_gssapi_keyex"))
@@ -62,6 +62,42 @@ class _CompleteOffer(tuple[str, ...]):
         return tuple(self)
 
 
+def _order_algorithms(proceed: Proceed, transport: surface.Transport, kind: str) -> Sequence[str]:
+    order: Sequence[str] = (allowed := proceed(transport, kind))
+    if kind != "keys":
+        return order
+    records, supplied = vars(transport)["_rvtee_known_keys"]
+    # As in `ssh`, an order that was chosen for this connection stands.
+    if records and tuple(transport._preferred_keys) == tuple(type(transport)._preferred_keys):
+        order = records.algorithm_order(order)
+    if supplied:
+        order = supplied.algorithm_order(order)
+    disabled = (transport.disabled_algorithms or {}).get(kind, ())
+    return order if order is allowed else _CompleteOffer([name for name in order if name not in disabled])
+
+
+def _log_in(
+    secret: str | None, proceed: Proceed, transport: surface.Transport, /, *args: object, **kwargs: object
+) -> object:
+    vars(transport)["_rvtee_decision"].begin_login()
+    admit(transport, secret)
+    return proceed(transport, *args, **kwargs)
+
+
+_LOGIN_GUARDS = {name: functools.partial(_log_in, secret) for name, secret in _LOGINS.items()}
+
+
+def _forward(
+    proceed: Proceed, transport: surface.Transport, /, kind: str, *args: object, **kwargs: object
+) -> object:
+    if kind in _FORWARDING or kind in _FORWARDING_SOCKETS:
+        admit(transport, "port forwarding")
+    result, target = proceed(transport, kind, *args, **kwargs), args[0] if args else kwargs.get("dest_addr")
+    if kind == "direct-tcpip" and result is not None and isinstance(target, tuple | list):
+        destinations.targets[result] = (target[0], target[1])
+    return result
+
+
 def attach(transport: surface.Transport, settings: Settings, decision: Decision) -> None:
     supplied = None
     if (call := current_call.get()) and call.client._transport is transport:
@@ -69,34 +105,11 @@ def attach(transport: surface.Transport, settings: Settings, decision: Decision)
             WatchedPolicy(call.client, decision),
             call.supplied() if current().harden else None,
         )
-
-    def order_algorithms(proceed: Proceed, kind: str) -> Sequence[str]:
-        order: Sequence[str] = (allowed := proceed(kind))
-        # As in `ssh`, an order that was chosen for this connection stands.
-        is_chosen = tuple(transport._preferred_keys) != tuple(type(transport)._preferred_keys)
-        if kind == "keys" and settings.mode != "off" and not is_chosen:
-            order = decision.records.algorithm_order(order)
-        if kind == "keys" and supplied:
-            order = supplied.algorithm_order(order)
-        disabled = (transport.disabled_algorithms or {}).get(kind, ())
-        return order if order is allowed else _CompleteOffer(name for name in order if name not in disabled)
-
-    def log_in(secret: str | None, proceed: Proceed, /, *args: object, **kwargs: object) -> object:
-        decision.begin_login()
-        admit(transport, secret)
-        return proceed(*args, **kwargs)
-
-    def forward(proceed: Proceed, /, kind: str, *args: object, **kwargs: object) -> object:
-        if kind in _FORWARDING + _FORWARDING_SOCKETS:
-            admit(transport, "port forwarding")
-        result, target = proceed(kind, *args, **kwargs), args[0] if args else kwargs.get("dest_addr")
-        if kind == "direct-tcpip" and result is not None and isinstance(target, tuple | list):
-            destinations.targets[result] = (target[0], target[1])
-        return result
-
-    vars(transport)["_rvtee_decision"] = decision
-    advise(transport, "_filter_algorithm", order_algorithms)
-    advise(transport, "open_channel", forward)
-    advise(transport, "global_request", forward)
-    for name in filter(functools.partial(hasattr, transport), _LOGINS):
-        advise(transport, name, functools.partial(log_in, _LOGINS[name]))
+    records = None if settings.mode == "off" else decision.records
+    vars(transport).update(_rvtee_decision=decision, _rvtee_known_keys=(records, supplied))
+    weave_into(transport, "_filter_algorithm", _order_algorithms)
+    weave_into(transport, "open_channel", _forward)
+    weave_into(transport, "global_request", _forward)
+    for name, guard in _LOGIN_GUARDS.items():
+        if hasattr(transport, name):
+            weave_into(transport, name, guard)

@@ -24,29 +24,36 @@ def _reaches_handler(logger: logging.Logger, level: int) -> bool:
     return any(each.level <= level and not isinstance(each, logging.NullHandler) for each in handlers)
 
 
-def attach(connection: "Connection") -> None:
-    transport = connection.transport
-    stated: set[str] = set()
+class _Observer:
+    __slots__ = ("_connection", "_stated")
 
-    def observe(logger: logging.Logger, level: int, text: object, source: str = "log") -> None:
+    def __init__(self, connection: "Connection") -> None:
+        self._connection = connection
+        self._stated: tuple[str, ...] = ()
+
+    def observe(self, logger: logging.Logger, level: int, text: object, source: str = "log") -> None:
         if not logger.isEnabledFor(level):
             return
         if level <= logging.DEBUG:
-            if source not in stated and _reaches_handler(logger, level):
-                stated.add(source)
-                connection.note(events.DebugOutput(source=source))
+            if source not in self._stated and _reaches_handler(logger, level):
+                self._stated += (source,)
+                self._connection.note(events.DebugOutput(source=source))
         # Paramiko's own errors quote the server, which must not be able to stand in for the warning.
         elif level == logging.WARNING and _NONE_MAC.match(str(text)) and _reaches_handler(logger, level):
-            connection.note(events.NoneMacWarning())
+            self._connection.note(events.NoneMacWarning())
 
-    def transport_log(proceed: Proceed, level: int, text: object, *args: object) -> None:
-        observe(transport.logger, level, text)
+    def transport_log(self, proceed: Proceed, level: int, text: object, *args: object) -> None:
+        self.observe(self._connection.transport.logger, level, text)
         proceed(level, text, *args)
 
-    def packetizer_log(proceed: Proceed, level: int, text: object) -> None:
-        observe(transport.logger, level, text, "packet dump" if transport.get_hexdump() else "log")
+    def packetizer_log(self, proceed: Proceed, level: int, text: object) -> None:
+        transport = self._connection.transport
+        self.observe(transport.logger, level, text, "packet dump" if transport.get_hexdump() else "log")
         proceed(level, text)
 
-    connection.on_log = observe
-    advise(transport, "_log", transport_log)
-    advise(transport.packetizer, "_log", packetizer_log)
+
+def attach(connection: "Connection") -> None:
+    observer = _Observer(connection)
+    connection.on_log = observer.observe
+    advise(connection.transport, "_log", observer.transport_log)
+    advise(connection.transport.packetizer, "_log", observer.packetizer_log)

@@ -7,7 +7,7 @@ while the program waits for one of those, the window is given back for the unrea
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -25,6 +25,24 @@ _GRACE_SECONDS = 3.0
 _NEGLECT_SECONDS = 0.5
 # Smaller chunks are joined, or a window full of one-byte packets would take forty times its size.
 _SMALL_CHUNK = 1024
+# To copy less than this once more costs less than to feed it on its own.
+_LARGE_READ = 1 << 17
+
+
+def join(parts: Sequence[bytes | memoryview], read_size: int) -> Iterator[bytes]:
+    """Makes chunks of the size that the program reads, so that it can take each with no further copy."""
+    if read_size < _LARGE_READ:
+        yield b"".join(parts)
+        return
+    chunk: list[bytes | memoryview] = []
+    room = read_size
+    for part in parts:
+        while len(part) > room:
+            yield b"".join([*chunk, part[:room]])
+            chunk, part, room = [], part[room:], read_size
+        chunk.append(part)
+        room -= len(part)
+    yield b"".join(chunk)
 
 
 class _Stream:
@@ -162,6 +180,7 @@ class ChunkPipe(BufferedPipe):  # type: ignore[type-arg]
         self.streams, self._stream = streams, stream
         self._event: threading.Event | None = None
         self._closed = False
+        self.read_size = 0  # that the program last asked for
 
     def __len__(self) -> int:
         return self._stream.size
@@ -191,7 +210,7 @@ class ChunkPipe(BufferedPipe):  # type: ignore[type-arg]
                 stream.notify()
 
     def read(self, nbytes: int, timeout: float | None = None) -> bytes:
-        stream = self._stream
+        stream, self.read_size = self._stream, nbytes if type(nbytes) is int else 0
         with self.streams.lock:
             stream.reader = threading.current_thread()
             if not stream.size:

@@ -57,17 +57,19 @@ class SessionConnection(Connection):
         substitute(transport, "run", self._run)
         substitute(transport, "_send_message", self.post)
         substitute(transport, "_send_user_message", self._send_for_user)
-        substitute(transport, "_send_kex_init", lambda: self.driver.post(Session.rekey))
+        substitute(transport, "_send_kex_init", self._ask_for_rekey)
         substitute(transport, "renegotiate_keys", self._renegotiate)
         substitute(transport, "global_request", self._global_request)
         substitute(transport, "cancel_port_forward", self._cancel_port_forward)
         advise(transport, "stop_thread", self._stop_thread)
         packetizer = transport.packetizer
-        advise(packetizer, "readline", lambda _, timeout: self._deliveries.await_version())
-        advise(packetizer, "read_message", lambda _: self._deliveries.await_login_message())
-        advise(packetizer, "send_message", self._send_at_once)
+        vars(packetizer).update(
+            readline=self._deliveries.await_version,
+            read_message=self._deliveries.await_login_message,
+            send_message=self._send_at_once,
+            _trigger_rekey=self._ask_for_rekey,
+        )
         advise(packetizer, "set_keepalive", self._set_keepalive)
-        advise(packetizer, "_trigger_rekey", lambda _: self.driver.post(Session.rekey))
         if interval := packetizer._Packetizer__keepalive_interval:
             self.driver.post(lambda session: session.keep_alive(interval))
         userauth.attach(transport)
@@ -191,7 +193,7 @@ class SessionConnection(Connection):
             raise RequestTimeout(f"The server did not answer a global request within {seconds} seconds")
         return receipt
 
-    def _send_at_once(self, _stock: Proceed, data: Message) -> None:
+    def _send_at_once(self, data: Message) -> None:
         payload, receipt = data.asbytes(), Receipt()
         self.driver.post(lambda session: session.send_at_once(payload, receipt))
         self.confirm(receipt)
@@ -217,6 +219,9 @@ class SessionConnection(Connection):
         # Paramiko would drop the handler that the other forwards still need.
         if self.transport.active:
             self.transport.global_request("cancel-tcpip-forward", (address, int(port)), wait=True)
+
+    def _ask_for_rekey(self) -> None:
+        self.driver.post(Session.rekey)
 
     def _renegotiate(self) -> None:
         receipt = Receipt()

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass
+from types import MethodType
 
 from paramiko import AuthenticationException, Message, PKey, SSHException
 from paramiko.auth_handler import AuthHandler
@@ -9,7 +10,7 @@ from paramiko.common import MSG_UNIMPLEMENTED, WARNING, cMSG_USERAUTH_REQUEST
 from paramiko.ssh_exception import PartialAuthentication
 
 from rvtee.weaving import surface, versions
-from rvtee.weaving.advice import Advice, Proceed, advise
+from rvtee.weaving.advice import Advice, Proceed, weave_into
 from rvtee.weaving.errors import DeviceError, KeyRefused, PeerFault
 
 _METHODS = ("auth_none", "auth_password", "auth_publickey", "auth_interactive")
@@ -23,7 +24,7 @@ class CannotAnswer(AuthenticationException):
     """A prompt is left unanswered. The next request takes its place (RFC 4252 section 5.1)."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Progress:
     """Paramiko makes a new handler for each request, so what must outlive one is here."""
 
@@ -141,37 +142,42 @@ def ask_about(transport: surface.Transport, username: str, key: PKey) -> None:
             transport.auth_handler = earlier
 
 
+def _unless_logged_in(
+    proceed: Proceed, transport: surface.Transport, /, username: str, *args: object, **kwargs: object
+) -> object:
+    # `connect` may have taken a step that the program is used to taking. A server would not answer.
+    if not transport.is_authenticated() or transport.get_username() != username:
+        return proceed(transport, username, *args, **kwargs)
+    for event in (*args, *kwargs.values()):
+        if isinstance(event, threading.Event):
+            event.set()
+    return []
+
+
+def _open_channel(proceed: Proceed, transport: surface.Transport, /, *args: object, **kw: object) -> object:
+    progress: Progress = vars(transport)["_rvtee_login"]
+    if progress.is_partial and transport.active and not transport.authenticated:
+        wanted = ", ".join(progress.methods or ())
+        raise AuthenticationException(
+            f"The login is not finished: the server still wants one of {wanted!r}.{progress.account}"
+        )
+    return proceed(transport, *args, **kw)
+
+
+def _not_understood(transport: surface.Transport, _: Message) -> None:
+    transport._log(WARNING, "The server did not implement one of our messages")
+    # That is all that sshd answers to a channel before the login.
+    if not transport.authenticated:
+        with transport.lock:
+            for number in list(transport.channel_events):
+                transport.saved_exception = AuthenticationException("A channel needs a login first.")
+                transport._channels.delete(number)
+                transport.channel_events.pop(number).set()
+
+
 def attach(transport: surface.Transport) -> None:
-    progress = vars(transport)["_rvtee_login"] = Progress()
-
-    def unless_logged_in(proceed: Proceed, username: str, *args: object, **kwargs: object) -> object:
-        # `connect` may have taken a step that the program is used to taking. A server would not answer.
-        if not transport.is_authenticated() or transport.get_username() != username:
-            return proceed(username, *args, **kwargs)
-        for event in (*args, *kwargs.values()):
-            if isinstance(event, threading.Event):
-                event.set()
-        return []
-
-    def open_channel(proceed: Proceed, *args: object, **kwargs: object) -> object:
-        if progress.is_partial and transport.active and not transport.authenticated:
-            wanted = ", ".join(progress.methods or ())
-            raise AuthenticationException(
-                f"The login is not finished: the server still wants one of {wanted!r}.{progress.account}"
-            )
-        return proceed(*args, **kwargs)
-
-    def not_understood(_: Message) -> None:
-        transport._log(WARNING, "The server did not implement one of our messages")
-        # That is all that sshd answers to a channel before the login.
-        if not transport.authenticated:
-            with transport.lock:
-                for number in list(transport.channel_events):
-                    transport.saved_exception = AuthenticationException("A channel needs a login first.")
-                    transport._channels.delete(number)
-                    transport.channel_events.pop(number).set()
-
+    vars(transport)["_rvtee_login"] = Progress()
     for name in _METHODS:
-        advise(transport, name, unless_logged_in)
-    advise(transport, "open_channel", open_channel)
-    versions.set_handler(transport, MSG_UNIMPLEMENTED, not_understood)
+        weave_into(transport, name, _unless_logged_in)
+    weave_into(transport, "open_channel", _open_channel)
+    versions.set_handler(transport, MSG_UNIMPLEMENTED, MethodType(_not_understood, transport))

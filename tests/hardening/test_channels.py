@@ -1,5 +1,6 @@
 """A hardened channel behaves as Paramiko's does, less its faults."""
 
+import itertools
 import random
 import select
 import threading
@@ -11,8 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from paramiko.buffered_pipe import BufferedPipe, PipeTimeout
 
-from rvtee.weaving.pipe import ChunkPipe, Streams, _Stream
+from rvtee.weaving.pipe import ChunkPipe, Streams, _Stream, join
 from tests.support.evidence import violated
+from tests.support.tools import wait_until
 
 
 @pytest.fixture
@@ -46,6 +48,33 @@ def test_pipe_gives_what_paramikos_gives(steps):
 
     streams = Streams(1 << 21, print)
     assert list(play(ChunkPipe(streams, streams.stdout))) == list(play(BufferedPipe()))
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.lists(st.sampled_from([0, 1, 32_768, 131_072, 262_000])), st.sampled_from([131_072, 200_000]))
+def test_a_batch_is_cut_into_chunks_of_the_size_that_is_read(sizes, read_size):
+    parts = [memoryview(random.Random(seed).randbytes(size)) for seed, size in enumerate(sizes)]
+    *whole, last = join(parts, read_size)
+    assert b"".join([*whole, last]) == b"".join(parts)
+    assert {len(chunk) for chunk in whole} <= {read_size}
+    assert len(last) <= read_size
+
+
+def test_a_download_is_whole_whatever_sizes_the_program_reads(client, tmp_path):
+    (tmp_path / "file").write_bytes(content := random.Random(0).randbytes(20 << 20))
+    channel, sizes = start(client, f"cat {tmp_path}/file"), itertools.cycle([131_072, 7, 200_001, 1 << 22])
+    assert b"".join(iter(lambda: channel.recv(next(sizes)), b"")) == content
+
+
+def test_a_read_size_that_is_no_integer_does_not_end_the_connection(client):
+    channel = start(client, "read line; head -c 2000000 /dev/zero")
+    channel.settimeout(0)
+    with pytest.raises(TimeoutError):
+        channel.recv(1.5e5)
+    channel.settimeout(None)
+    channel.sendall(b"\n")
+    wait_until(lambda: channel.eof_received or channel.closed)
+    assert channel.recv(1e7) == bytes(2_000_000)
 
 
 def test_timeouts_and_select(client):

@@ -27,7 +27,7 @@ class Program:
     def take(self, delivery):
         kind = type(delivery)
         if kind is given.Data:
-            self.take_data(self.channels[delivery.channel], 0, delivery.data)
+            self.take_data(self.channels[delivery.channel], 0, b"".join(delivery.parts))
         elif kind is given.Message:
             self.take_message(delivery.number, Reader(delivery.fields), delivery.sequence)
         elif kind is given.HostProof:

@@ -64,7 +64,7 @@ PLANTED = {
         "replaced the first",
     ),
     "replies out of order": (
-        (Requests, "answer", "popleft()", "pop()"),
+        (Requests, "answer", "pop(0)", "pop()"),
         "went astray",
     ),
     "a compressor that outlives its keys": (
