@@ -12,8 +12,8 @@ from contextlib import suppress
 from pysecube._link import Link, sleep, wake
 
 _watchers: dict[object, tuple[Link, Callable[[], None]]] = {}
-# The token of the thread on duty. Any other thread ends when it sees this.
-_duty: dict[None, object] = {}
+# The token of the thread on duty, which is the set of links that it sleeps on. Any other thread ends.
+_duty: dict[None, set[Link]] = {}
 
 
 def watch(link: Link, on_death: Callable[[], None]) -> Callable[[], None]:
@@ -25,7 +25,8 @@ def watch(link: Link, on_death: Callable[[], None]) -> Callable[[], None]:
 
     try:
         _watchers[key] = link, on_death
-        _rouse()
+        if link not in _duty.get(None, ()):
+            _rouse()
     except BaseException:
         _watchers.pop(key, None)
         _rouse()
@@ -41,7 +42,7 @@ def _rouse() -> None:
     """Has the thread look at the watchers again, and starts one if they have none."""
     if not wake():
         _duty.clear()
-    token = object()
+    token: set[Link] = set()
     try:
         if _watchers and _duty.setdefault(None, token) is token:
             _start_thread(token)
@@ -52,7 +53,7 @@ def _rouse() -> None:
             raise
 
 
-def _start_thread(token: object) -> None:
+def _start_thread(token: set[Link]) -> None:
     """A greenlet would hold up all the others while it slept in C."""
     start = _thread.start_new_thread
     if gevent := sys.modules.get("gevent.monkey"):
@@ -62,11 +63,13 @@ def _start_thread(token: object) -> None:
     start(_serve, (token,))
 
 
-def _serve(token: object) -> None:
+def _serve(token: set[Link]) -> None:
     wakings = 0
     while _duty.get(None) is token:
         if links := _tell_of_ends():
+            token |= links
             wakings = sleep(links, wakings)
+            token.clear()  # First, so that whoever found its link there is among the watchers that are read.
         else:
             _duty.clear()
             if _watchers:  # One came just now, and may have counted on this thread.

@@ -54,6 +54,7 @@ for _ in range(3):
     (thread,) = (psutil.Process(each.id) for each in me.threads() if each.id != me.pid)
     until(lambda: thread.status() == psutil.STATUS_SLEEPING)
     switches = thread.num_ctx_switches()
+    cancels.append(devices.watch(device, print))  # Nor does a further watcher of that device wake it.
     time.sleep(0.3)
     assert thread.num_ctx_switches() == switches
     for cancel in cancels * 2:
