@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from math import inf
+from typing import Any
 
 from rvtee.monitors.automaton import Property
 from rvtee.monitors.fact import Event, Fact
@@ -28,7 +29,7 @@ class Monitor:
             self._variables[index] = make()
         self._found: dict[int, Verdict] = {}
         # The states that each event entered. Few paths are ever asked for, so they are sorted out late.
-        self._journal: list[tuple[int, tuple[tuple[int, str], ...]]] = []
+        self._journal: list[Any] = []  # an event's id, then those states
         self._paths: dict[int, Path] = {}
         self._due: dict[int, float] = {}
         self.deadline = inf
@@ -82,8 +83,8 @@ class Monitor:
             move = self._product.move(self._node, turns)
         self._node = move.target
         if move.entered:
-            self._journal.append((id, move.entered))
-            if len(self._journal) > LONGEST_JOURNAL:
+            self._journal += id, move.entered
+            if len(self._journal) > 2 * LONGEST_JOURNAL:
                 self._sort_journal()
         for index, seconds in move.seconds_left:
             self._due[index] = timestamp + seconds
@@ -92,7 +93,7 @@ class Monitor:
 
     def _sort_journal(self) -> None:
         journal, self._journal = self._journal, []
-        for id, entered in journal:
+        for id, entered in zip(journal[::2], journal[1::2], strict=True):
             for index, state in entered:
                 self._paths[index] = (*self._paths.get(index, ())[1 - PATH_KEPT :], (id, state))
 

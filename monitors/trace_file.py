@@ -28,28 +28,31 @@ _libc.madvise.argtypes = [c_void_p, c_size_t, c_int]
 _libc.munmap.argtypes = [c_void_p, c_size_t]
 
 
+def _identity(descriptor: int) -> tuple[int, int]:
+    status = os.fstat(descriptor)
+    return status.st_dev, status.st_ino
+
+
 class _Descriptor:
     """The program may close it and get its number again, so it is known by its file."""
 
     def __init__(self) -> None:
         self.numbers: list[int] = []
-        self.file: os.stat_result | None = None
+        self.file: tuple[int, int] | None = None
 
-    def open(self, path: Path, flags: int) -> os.stat_result:
+    def open(self, path: Path, flags: int) -> tuple[int, int]:
         self.file = None
         # All in C, so that no exception from a signal handler comes between the number and its owner.
         self.numbers.extend(map(os.open, [path], [flags], [0o600]))
         if self.numbers[0] <= 2:  # A stray print must not land in a trace.
             self.numbers.insert(0, fcntl.fcntl(self.numbers[0], fcntl.F_DUPFD_CLOEXEC, 3))
             os.close(self.numbers.pop())
-        self.file = os.fstat(self.numbers[0])
+        self.file = _identity(self.numbers[0])
         return self.file
 
     def is_ours(self) -> bool:
         try:
-            return bool(self.numbers) and (
-                self.file is None or os.path.samestat(os.fstat(self.numbers[0]), self.file)
-            )
+            return bool(self.numbers) and (self.file is None or _identity(self.numbers[0]) == self.file)
         except OSError:
             return False
 
@@ -81,8 +84,8 @@ class TraceFile:
         self._pages: list[int | None] = []
 
     def create(self) -> None:
-        self._open(os.O_CREAT | os.O_EXCL)
-        self._file, (number,) = os.fstat(self._descriptor.numbers[0]), self._descriptor.numbers
+        self._file = self._open(os.O_CREAT | os.O_EXCL)
+        (number,) = self._descriptor.numbers
         # Where there are no locks the sweep cannot take one either, and leaves the trace alone.
         with suppress(OSError):
             fcntl.flock(number, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -92,7 +95,7 @@ class TraceFile:
         else:
             _libc.madvise(self._pages[0], 1, mmap.MADV_DONTFORK)
 
-    def _open(self, flags: int = 0) -> os.stat_result:
+    def _open(self, flags: int = 0) -> tuple[int, int]:
         self._descriptor, self._in_hand = _Descriptor(), True
         try:
             return self._descriptor.open(self._path, _FLAGS | flags)
@@ -123,7 +126,7 @@ class TraceFile:
     def _reopen(self) -> None:
         self._close_descriptor()
         try:
-            if not os.path.samestat(self._open(), self._file):
+            if self._open() != self._file:
                 raise OSError(errno.ESTALE, "another file has taken the trace's place")
         except BaseException:
             self._close_descriptor()

@@ -121,7 +121,10 @@ class Recorder:
         self._epoch = time.time() - time.monotonic()
         self._flush_at = 0.0
         self._buffered = False
-        self._header = {
+
+    def _header(self) -> dict[str, object]:
+        settings, (host, port, paramiko_version) = self._settings, self._identity
+        return {
             "host": host,
             "port": port,
             "mode": settings.mode,
@@ -144,7 +147,7 @@ class Recorder:
             if settings.mode != "off" and settings.trace_dir is not None:
                 try:
                     self._trace = TraceWriter(
-                        settings.trace_dir, self._header, _limits(settings), self.signer
+                        settings.trace_dir, self._header(), _limits(settings), self.signer
                     )
                     self.trace_path = str(self._trace.path)
                 except OSError as error:
@@ -295,7 +298,7 @@ class Recorder:
             else:
                 found = Monitor(self._properties).verdicts(complete=False)
         late = {each.property: each for each in self._sequel.violations()} if self._sequel else {}
-        return mark_waived((late.get(each.property, each) for each in found), self._header)
+        return mark_waived((late.get(each.property, each) for each in found), self._header())
 
     def violations(self) -> list[Verdict]:
         return [each for each in self.verdicts() if each.verdict == "violated"]

@@ -145,7 +145,7 @@ class Watch:
         self._prime_of = prime_of
         self._agreement: Agreement | None = None
         self._values = ExchangeValues()
-        self._batch_commands: set[str] = set()
+        self._batch_commands: tuple[str, ...] = ()
 
     def identified(self, outbound: bool, line: str) -> None:
         self._state(events.Identification(outbound=outbound, line=line[:_LONGEST_LINE]), False)
@@ -205,7 +205,7 @@ class Watch:
         """The event for a command to the device, unless an earlier one stands for it."""
         if name in self._batch_commands:
             return None
-        self._batch_commands = self._batch_commands | {name} if name in _BATCH_COMMANDS else set()
+        self._batch_commands = (*self._batch_commands, name) if name in _BATCH_COMMANDS else ()
         return events.DeviceCommand(command=name)
 
     def agreed(self, agreement: Agreement) -> None:

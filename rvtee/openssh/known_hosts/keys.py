@@ -1,6 +1,7 @@
 """Public keys and host certificates in SSH wire form. Two keys are the same when their plain blobs are."""
 
 import binascii
+import functools
 import hashlib
 from typing import NamedTuple
 
@@ -102,6 +103,7 @@ def as_text(blob: bytes) -> bytes:
     return type_of(blob).encode() + b" " + binascii.b2a_base64(blob, newline=False)
 
 
+@functools.lru_cache(maxsize=16)  # A connection asks several times.
 def is_sound(key: bytes) -> bool:
     """Whether a well-formed blob's numbers make a key. Too slow to ask of every line of a file."""
     from cryptography.hazmat.primitives.serialization import load_ssh_public_key

@@ -1,5 +1,6 @@
 """The OpenSSH client's decision on a host key, from the lines that speak of the host."""
 
+import functools
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -77,18 +78,25 @@ class Trust:
                 return Finding(CONTRADICTED, line, self._name)
         return Finding(UNKNOWN, None, self._name)
 
-    def algorithm_order(self, algorithms: Sequence[str]) -> list[str]:
+    def algorithm_order(self, algorithms: Sequence[str]) -> Sequence[str]:
         """Host key algorithms and their certificate forms, those that can be checked first."""
-        plain = [name for name in algorithms if not name.endswith(CERTIFICATE_SUFFIX)]
-        certified = [name + CERTIFICATE_SUFFIX for name in plain]
-        markers = {line.marker for line in self._lines + self._portless}
-        # A revoked authority shows only in a certificate.
-        asked = certified + plain if markers & {AUTHORITY, REVOKED} else []
-        types = {type_of(line.key) for line in self._lines if not line.marker and is_sound(line.key)}
+        markers = frozenset([line.marker for line in self._lines + self._portless])
+        types = frozenset(
+            [type_of(line.key) for line in self._lines if not line.marker and is_sound(line.key)]
+        )
+        return _ordered(tuple(algorithms), markers, types)
 
-        def cannot_be_checked(name: str) -> bool:
-            return key_type(name) not in types and not (
-                AUTHORITY in markers and name.endswith(CERTIFICATE_SUFFIX)
-            )
 
-        return sorted(dict.fromkeys([*asked, *algorithms, *certified]), key=cannot_be_checked)
+@functools.lru_cache(maxsize=64)  # A fleet's hosts have few different types of keys.
+def _ordered(algorithms: tuple[str, ...], markers: frozenset[str], types: frozenset[str]) -> tuple[str, ...]:
+    plain = [name for name in algorithms if not name.endswith(CERTIFICATE_SUFFIX)]
+    certified = [name + CERTIFICATE_SUFFIX for name in plain]
+    # A revoked authority shows only in a certificate.
+    asked = certified + plain if markers & {AUTHORITY, REVOKED} else []
+
+    def cannot_be_checked(name: str) -> bool:
+        return key_type(name) not in types and not (
+            AUTHORITY in markers and name.endswith(CERTIFICATE_SUFFIX)
+        )
+
+    return tuple(sorted(dict.fromkeys([*asked, *algorithms, *certified]), key=cannot_be_checked))
