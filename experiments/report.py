@@ -140,8 +140,11 @@ def _scaling(results):
     if row := results.get("connections_tenfold"):
         label = f"{10 * row['few']:,} connections, against {row['few']}"
         yield label, f"{row['time']:.1f} times the time, and {row['cpu']:.1f} times the processor time"
-    if ratio := results.get("eight_at_once"):
-        yield "Eight downloads at once, against one", f"{ratio:.1f} times the time"
+    if row := results.get("eight_at_once"):
+        yield (
+            "Eight downloads at once, against one",
+            f"{row['both']:.1f} times the time, and {row['tuned stock']:.1f} for tuned stock",
+        )
     for label, seconds in results.get("start", {}).items():
         yield label, f"{ms(seconds)} ms"
     for row in results.get("trips", []):

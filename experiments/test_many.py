@@ -49,10 +49,14 @@ def test_ten_times_the_connections(bench):
 def test_eight_transfers_at_once(bench, folder):
     size = (64 if FULL else 1) << 20
     content.write(folder / str(size), size)
-    with bench.workers(["both"], 1024) as workers:
-        do = workers["both"].do
-        do("down_at_once", (8, size))
-        ratios = [do("down_at_once", (8, size))[0] / do("down_at_once", (1, size))[0] for _ in range(5)]
+    ratios = {"both": [], "tuned stock": []}
+    with bench.workers(ratios, 1024) as workers:
+        for worker in workers.values():
+            worker.do("down_at_once", (8, size))
+        for _ in range(9 if FULL else 1):
+            for name, worker in workers.items():
+                eight, one = (worker.do("down_at_once", (count, size))[0] for count in (8, 1))
+                ratios[name].append(eight / one)
     (folder / str(size)).unlink()
-    bench.results["eight_at_once"] = statistics.median(ratios)
+    bench.results["eight_at_once"] = {name: statistics.median(each) for name, each in ratios.items()}
     bench.advance("transfers", 1)
