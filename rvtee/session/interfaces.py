@@ -148,7 +148,7 @@ class Keyed(NamedTuple):
 
 
 class Data(NamedTuple):
-    """The parts may lie in the session's buffer, so they last only until the next call of `space`."""
+    """The parts may lie in the session's buffer, so they last only until the next `receive` or `space`."""
 
     channel: int
     parts: Sequence[Bytes]

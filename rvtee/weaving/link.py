@@ -237,7 +237,9 @@ class _SocketLink(Link):
         except BlockingIOError:  # The program, or a process that shares the socket, has changed its mode.
             system.ready([self._descriptor()], (), _SLEEP_SECONDS)
             raise
-        if count >= _FAST_STREAM.start:
+        if not count:
+            self._descriptor()  # It raises if this end is the program's own closing, and not the server's.
+        elif count >= _FAST_STREAM.start:
             _keep_batches_in_memory()
         self._last_read = count if count < len(space) else 0
         if self._is_tcp:
@@ -271,8 +273,9 @@ class _SocketLink(Link):
             return 0
 
     def write_at_once(self, data: memoryview) -> int:
-        # A program's own `send` may block, and so does Python's if the program has set a timeout since.
-        if not self._is_plain or self._sock.gettimeout():
+        if self._sock.gettimeout():  # Python would wait for room. A program's own `send` may block anyway.
+            return self.write(data) if self._send_flags and not self.is_full() else 0
+        if not self._is_plain:
             return 0
         try:
             count = self._sock.send(data, _AT_ONCE)

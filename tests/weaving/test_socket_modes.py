@@ -1,4 +1,4 @@
-"""A program may change its socket's mode under a connection, and so may a process that shares it."""
+"""A program may close its socket under a connection, or change its mode."""
 
 import os
 import random
@@ -45,3 +45,19 @@ def test_an_idle_reader_sleeps_in_the_kernel(client):
     reader = psutil.Process(client.get_transport().native_id)
     # One that spins is asleep only while it waits for the GIL, which this thread hardly holds.
     wait_until(lambda: all(reader.status() == psutil.STATUS_SLEEPING for _ in range(200)), seconds=10)
+
+
+def test_a_socket_that_the_program_closes_is_not_blamed_on_the_server(sshd):
+    class Late(socket.socket):
+        def recv_into(self, space):
+            if not (count := super().recv_into(space)):
+                wait_until(lambda: self.fileno() < 0)  # The reader wakes a moment before the socket closes.
+            return count
+
+    with Late() as sock:
+        sock.connect((sshd.host, sshd.port))
+        with sshd.connect(sock=sock) as client:
+            stdout = client.exec_command("cat")[1]
+            sock.close()
+            with pytest.raises(OSError, match="Bad file descriptor"):
+                stdout.read()
