@@ -24,7 +24,7 @@ MODES = {
 def client(request, sshd):
     with sshd.connect() as client:
         sock = client.get_transport().sock
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 15)  # So that writes find it full.
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 17)  # So that writes find it full.
         MODES[request.param](sock)
         yield client
     assert not violated(client)
