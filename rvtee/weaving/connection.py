@@ -7,7 +7,6 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import inf
-from types import MethodType
 
 import paramiko
 from paramiko import Message, PKey, RSAKey, SSHException
@@ -67,10 +66,6 @@ def _jump_under(sock: object) -> str | None:
     return "(ProxyCommand)" if type(sock).__name__ == "ProxyCommand" else None
 
 
-def _at_most(largest: int, proceed: Proceed, size: int | None) -> int:
-    return min(largest, int(proceed(size)))
-
-
 class Connection(abc.ABC):
     """Made in the program's thread, where it takes nothing that an interrupt could leak. `open` does that."""
 
@@ -96,7 +91,7 @@ class Connection(abc.ABC):
         self.on_open: list[Callable[[], None]] = []
         self.closed_as: str | None = None  # `closed` or `exit`, once the program has ended the connection
         self._engines = transport._kex_info
-        self._stop_watching_device: Callable[[], None] | None = None
+        self._stop_watching_device: Callable[[], None] = lambda: None
         advise(transport, "_verify_key", self._verify_key)
 
     @property
@@ -146,23 +141,20 @@ class Connection(abc.ABC):
     def limit_packets(self, largest_packet: int) -> None:
         transport, largest = self.transport, largest_packet - PACKET_OVERHEAD
         transport.default_max_packet_size = min(transport.default_max_packet_size, largest)
-        advise(transport, "_sanitize_packet_size", MethodType(_at_most, largest))
+        advise(transport, "_sanitize_packet_size", lambda proceed, size: min(proceed(size), largest))
 
     def open(self) -> None:
         """In the transport's thread, before the first byte. `finish` must follow, also if this raises."""
         self.recorder.open()
         if (device := self.device) is not None:
             self.slot = device.connect(in_place=True)
-            self._stop_watching_device = devices.watch(device, self._hear_of_lost_device)
+            self._stop_watching_device = devices.watch(device, lambda: self.defer(self._lose_device))
             if self.recorder.signer is not None:
                 self.recorder.signer.bind(self.slot)
             self.slot.observe(self._command)
         self.check(events.Begin(self.settings.device != "none", device is None, self._obstacle))
         for callback in self.on_open:
             callback()
-
-    def _hear_of_lost_device(self) -> None:
-        self.defer(self._lose_device)
 
     def _lose_device(self) -> None:
         assert self.device is not None
@@ -327,8 +319,7 @@ class Connection(abc.ABC):
             cause, error = self.closed_as, None
         else:
             cause = "peer" if error is None or isinstance(error, EOFError | OSError) else "error"
-        if self._stop_watching_device is not None:
-            self._stop_watching_device()
+        self._stop_watching_device()
         self.recorder.end(cause, error)
         if self.slot is not None:
             self.slot.close()
