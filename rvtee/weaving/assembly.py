@@ -8,7 +8,7 @@ from paramiko.packet import Packetizer
 from rvtee.evidence.recorder import first_time
 from rvtee.keys.in_python import names
 from rvtee.settings import Settings
-from rvtee.weaving import algorithms, failures, host_guard, logs, process, surface, versions
+from rvtee.weaving import algorithms, failures, host_guard, logs, process, service, surface, versions
 from rvtee.weaving.algorithms import Repertoire
 from rvtee.weaving.connection import Connection
 from rvtee.weaving.transport import SessionConnection
@@ -93,6 +93,7 @@ def protect(transport: surface.Transport, timeout: float | None) -> None:
 
             connection.on_open.append(lambda: leaks.attach(connection, declared))
     failures.attach(transport)
+    service.catch_quick_answers(transport)
     connection.take_over()
     host_guard.attach(transport, current, connection.trust)
     vars(transport)["_rvtee"] = connection

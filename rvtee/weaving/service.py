@@ -27,25 +27,38 @@ class _Answer:
         if not self.is_set():
             self._events[-1].wait(timeout)
 
-    def _send_request(
-        self, proceed: Proceed, username: str, method: str, finish_message: object = None
-    ) -> object:
+    def _send_request(self, proceed: Proceed, /, *args: object, **kwargs: object) -> object:
         self._handler.auth_event = threading.Event()
         self._events = [self._handler.auth_event]
-
-        def finish(message: Message) -> None:
-            try:
-                # Paramiko's `auth_none` gives none, and yet it would be called.
-                if callable(finish_message):
-                    finish_message(message)
-            except SSHException as error:
-                raise userauth.signing_failure(error) from None
-
-        return proceed(username, method, finish)
+        return proceed(*args, **kwargs)
 
     def _wait_for_response(self, proceed: Proceed, event: threading.Event) -> object:
         self._events.append(event)
         return proceed(self)
+
+
+def _get_auth_handler(proceed: Proceed) -> surface.AuthHandler:
+    handler: surface.AuthHandler = proceed()
+    _Answer(handler)
+    return handler
+
+
+def catch_quick_answers(transport: surface.Transport) -> None:
+    """For every connection, hardened or not: watching a send gives the answer more time to win the race."""
+    if hasattr(transport, "ensure_session"):
+        advise(transport, "get_auth_handler", _get_auth_handler)
+
+
+def _send_request(proceed: Proceed, username: str, method: str, finish_message: object = None) -> object:
+    def finish(message: Message) -> None:
+        try:
+            # Paramiko's `auth_none` gives none, and yet it would be called.
+            if callable(finish_message):
+                finish_message(message)
+        except SSHException as error:
+            raise userauth.signing_failure(error) from None
+
+    return proceed(username, method, finish)
 
 
 def attach(transport: surface.ServiceRequestingTransport, driver: Driver) -> None:
@@ -64,7 +77,7 @@ def attach(transport: surface.ServiceRequestingTransport, driver: Driver) -> Non
                     raise AuthenticationException("Authentication timeout.")
                 raise transport.get_exception() or SSHException("No existing session")
             transport.auth_handler = transport.get_auth_handler()
-            _Answer(transport.auth_handler)
+            advise(transport.auth_handler, "send_auth_request", _send_request)
         proceed()
 
     transport._handler_table[MSG_SERVICE_ACCEPT] = note_acceptance

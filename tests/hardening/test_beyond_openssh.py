@@ -5,7 +5,7 @@ import threading
 import paramiko
 import pytest
 
-import rvtee  # noqa: F401
+import rvtee
 from tests.support.scripted import OUTPUT, Msg, ScriptedServer
 from tests.support.scripted.catalogue import CASES
 from tests.support.tools import wait_until
@@ -43,7 +43,10 @@ def test_a_service_requesting_transport_does_not_wait_for_ever(tmp_path, name):
         server.connect(auth_timeout=20 if "close" in name else 0.3, **SERVICE_REQUESTING)
 
 
-def test_a_service_requesting_transport_takes_an_answer_that_beats_it(tmp_path):
+@pytest.mark.parametrize("settings", [{}, {"harden": False}, {"harden": False, "device": "none"}], ids=str)
+def test_a_service_requesting_transport_takes_an_answer_that_beats_it(tmp_path, settings):
+    rvtee.configure(**settings)
+
     class Dawdling(paramiko.ServiceRequestingTransport):
         """The server's verdict is handled before the request's sender goes on."""
 
