@@ -13,7 +13,7 @@ struct group {
 };
 
 struct agreement {
-    const struct kex_algorithm *kex;
+    const struct kex_algorithm *kex; /* NULL in a free one, which is all zeros. */
     uint8_t scalar[CRYPTO_MAX_SCALAR];
     uint8_t shared[MAX_GROUP_SIZE];
     uint8_t secret[4 + 1 + MAX_GROUP_SIZE]; /* K, as it is hashed. */

@@ -22,6 +22,8 @@ struct extension {
 
 /* `given` has HANDLE_SIZE bytes. NULL unless it is the handle of an open connection of this link. */
 struct connection *find_connection(struct device *device, const struct link *link, struct bytes given);
+/* One that no connection holds, or NULL. It is taken by agreement_start, and given back by a wipe. */
+struct agreement *spare_agreement(struct device *device);
 
 enum status command_kex_start(struct call *call);
 enum status command_kex_finish(struct call *call);

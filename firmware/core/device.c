@@ -12,7 +12,20 @@ static void release(struct connection *connection) {
     keys_clear(&connection->out.next_keys);
     keys_clear(&connection->in.keys);
     keys_clear(&connection->in.next_keys);
+    if (connection->agreement)
+        crypto_wipe(connection->agreement, sizeof *connection->agreement);
     crypto_wipe(connection, sizeof *connection);
+}
+
+struct agreement *spare_agreement(struct device *device) {
+    uint32_t index = 0;
+    while (index < device->agreements_used && device->agreements[index].kex)
+        index++;
+    if (index == device->slot_count)
+        return NULL;
+    if (index == device->agreements_used)
+        device->agreements_used++;
+    return &device->agreements[index];
 }
 
 struct connection *find_connection(struct device *device, const struct link *link, struct bytes given) {

@@ -66,7 +66,7 @@ struct connection {
     uint32_t logins;            /* Signed with identity keys. */
     struct direction out, in;
     struct head head;
-    struct agreement agreement;
+    struct agreement *agreement; /* In AWAIT_KEX_FINISH, one of the device's. Otherwise NULL. */
 };
 
 struct frame {
@@ -75,15 +75,18 @@ struct frame {
     bool verified;
 };
 
-/* Starts as zeros. The port sets the first five fields and calls device_start. */
+/* Starts as zeros. The port sets the first six fields and calls device_start. */
 struct device {
     struct connection *slots; /* Zeros. Those from `slots_used` on have never been touched. */
+    /* As many, and likewise. One is ten times a slot's size, so a connection holds one only in an exchange.
+     */
+    struct agreement *agreements;
     uint32_t slot_count, slots_per_link;
     bool memory_locked; /* No secret can be swapped out. The port keeps this true to the facts. */
     const struct extension *const *extensions; /* Ends with NULL, or stays NULL. */
 
     bool stack_is_dirty; /* Set by a command that handles long-lived secrets, for the port to wipe. */
-    uint32_t slots_used;
+    uint32_t slots_used, agreements_used;
     const char *failed_test;
     bool derivation_ok;
     size_t pool_left;

@@ -32,7 +32,6 @@ static enum status write_public_value(struct writer *out, struct agreement *agre
 }
 
 enum status command_kex_start(struct call *call) {
-    struct agreement *agreement = &call->connection->agreement;
     struct group group = {0};
     const struct kex_algorithm *kex = find_kex(read_string(&call->in));
     if (!kex)
@@ -50,6 +49,9 @@ enum status command_kex_start(struct call *call) {
     if (with_mlkem > 1 || (with_mlkem && !crypto_has_mlkem()))
         return STATUS_UNSUPPORTED_ALGORITHM;
 
+    struct agreement *agreement = spare_agreement(call->device);
+    if (!agreement)
+        return STATUS_NO_FREE_SLOT;
     enum status status = agreement_start(agreement, kex, &group);
     if (status == STATUS_OK)
         status = write_public_value(&call->out, agreement, with_mlkem);
@@ -57,6 +59,7 @@ enum status command_kex_start(struct call *call) {
         crypto_wipe(agreement, sizeof *agreement);
         return status;
     }
+    call->connection->agreement = agreement;
     call->connection->state = AWAIT_KEX_FINISH;
     return STATUS_OK;
 }
@@ -140,7 +143,7 @@ static bool read_suite(struct reader *in, struct suite *suite) {
 
 static enum status finish(struct call *call) {
     struct connection *connection = call->connection;
-    struct agreement *agreement = &connection->agreement;
+    struct agreement *agreement = connection->agreement;
     const struct kex_algorithm *kex = agreement->kex;
     struct transcript transcript;
     struct suite outbound, inbound;
@@ -208,8 +211,9 @@ static bool reads_as_zeros(const volatile void *memory, size_t size) {
 enum status command_kex_finish(struct call *call) {
     struct connection *connection = call->connection;
     enum status status = finish(call);
-    crypto_wipe(&connection->agreement, sizeof connection->agreement);
-    write_u32(&call->out, reads_as_zeros(&connection->agreement, sizeof connection->agreement));
+    crypto_wipe(connection->agreement, sizeof *connection->agreement);
+    write_u32(&call->out, reads_as_zeros(connection->agreement, sizeof *connection->agreement));
+    connection->agreement = NULL;
     connection->state = status == STATUS_OK ? AWAIT_BOTH_NEWKEYS : AWAIT_CLOSE;
     if (status != STATUS_OK) {
         keys_clear(&connection->out.next_keys);

@@ -13,6 +13,7 @@ enum {
 };
 
 static struct connection slots[3];
+static struct agreement agreements[3];
 static struct device device;
 static struct link host;
 static uint8_t response[MAX_RESPONSE];
@@ -44,6 +45,7 @@ static inline struct connection *loopback(unsigned mode) {
                                                  {"aes128-cbc", "hmac-sha2-512-etm@openssh.com"}};
     if (!device.slots) {
         device.slots = slots;
+        device.agreements = agreements;
         device.slot_count = device.slots_per_link = sizeof slots / sizeof *slots;
         device_start(&device);
     }

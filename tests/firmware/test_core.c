@@ -31,7 +31,19 @@ static void test_mode(unsigned mode) {
           (load_u32(response + 24) == FAULT_MAC && !memmem(response, sizeof response, "secret", 6)));
 }
 
+static void test_an_abandoned_exchange_is_wiped(void) {
+    static const struct agreement blank;
+    static const uint8_t name[] = "\0\0\0\21curve25519-sha256";
+    for (int round = 0; round < 2; round++) {
+        CHECK(ask(COMMAND_KEX_START, loopback(0), name, sizeof name - 1) == STATUS_OK);
+        CHECK(device.agreements_used == 1 && memcmp(agreements, &blank, sizeof blank) != 0);
+        device_drop_link(&device, &host);
+        CHECK(memcmp(agreements, &blank, sizeof blank) == 0);
+    }
+}
+
 int main(void) {
+    test_an_abandoned_exchange_is_wiped();
     for (unsigned mode = 0; mode < MODES; mode++)
         test_mode(mode);
     device.failed_test = "AES";

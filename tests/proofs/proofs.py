@@ -61,6 +61,7 @@ PROOFS = {
         "handle_any.0:8,handle_any.1:13",
     ),
     "handles": Proof("handles", SMALL_SLOTS, NO_CONTENT),
+    "agreements": Proof("agreements", SMALL_SLOTS),
     "seal_one": Proof("seal", LONG_PACKETS, NO_DIVISION, 2, NONCE_LOOPS),
     "open_one": Proof("open", LONG_PACKETS, NO_DIVISION),
     "activate_out": Proof("activate", {"OUTBOUND": 1}),
@@ -89,6 +90,12 @@ BUGS = {
     "another link's handle": Bug(
         "handles", "handles", DEVICE, "connection->owner == link &&", "connection->owner &&"
     ),
+    "another connection's ephemeral key": Bug(
+        "handles", "agreements", DEVICE, " && device->agreements[index].kex", " && false"
+    ),
+    "an ephemeral key that outlives its connection": Bug(
+        "invariant", "dispatch", DEVICE, "if (connection->agreement)", "if (false)"
+    ),
     "commands after a failed self-test": Bug("self-test", "dispatch", DEVICE, "device->failed_test || ", ""),
     "a tag of which one byte is compared": Bug(
         "authentic", "open_one", KEYS, "packet + size, keys->tag_size);\n}", "packet + size, 1);\n}"
@@ -114,7 +121,7 @@ BUGS = {
         "wiped",
         "kex_finish",
         EXCHANGE,
-        "crypto_wipe(&connection->agreement, sizeof connection->agreement);",
+        "crypto_wipe(connection->agreement, sizeof *connection->agreement);",
         "",
     ),
     "the ML-KEM seed in a response": Bug(

@@ -61,6 +61,24 @@ def test_each_exchange_agrees_with_the_peer(device, kex):
     peer.converse()
 
 
+def test_exchanges_that_overlap_keep_their_own_secrets(device):
+    """They borrow from one pool, to which a finish, a close and a refusal each give back."""
+    first, closed, refused, last = peers = [Peer(device.connect()) for _ in range(4)]
+    begun = {peer: peer.begin() for peer in (closed, first, refused)}
+    closed.connection.close()
+    begun[last] = last.begin()
+    begun[refused]["server_public"] = bytes(32)
+    assert status_of(refused.connection.kex_finish, **begun[refused]) is Status.BAD_PEER_VALUE
+    for peer in (last, first, last, first):
+        assert peer.connection.kex_finish(**begun[peer]).exchange_hash == peer.exchange_hash
+        peer.newkeys_out()
+        peer.newkeys_in()
+        peer.converse()
+        begun[peer] = peer.begin()
+    for peer in peers:
+        peer.connection.close()
+
+
 @pytest.mark.parametrize(("cipher", "mac"), SUITES)
 def test_each_cipher_and_mac_carries_every_alignment(device, build, cipher, mac):
     sizes = [*range(1, 34), 32768] if build.fast_link else [*range(1, 17), 300]

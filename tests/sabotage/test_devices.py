@@ -17,8 +17,8 @@ from tests.support.tools import wait_until
 FIRMWARE = Path(__file__).parents[2] / "firmware"
 PROJECT = "cmake_minimum_required(VERSION 3.20)\nproject(sabotage C)\nadd_subdirectory(firmware)\n"
 EXCHANGE, KEYS, PACKETS = (f"core/{name}.c" for name in ("exchange", "keys", "packets"))
-WIPE = "crypto_wipe(&connection->agreement, sizeof connection->agreement);"
-REPORT = "write_u32(&call->out, reads_as_zeros(&connection->agreement, sizeof connection->agreement));"
+WIPE = "crypto_wipe(connection->agreement, sizeof *connection->agreement);"
+REPORT = "write_u32(&call->out, reads_as_zeros(connection->agreement, sizeof *connection->agreement));"
 NO_TAG_CHECK = (PACKETS, "if (!keys_decrypt(&in->keys,", "if (2 == keys_decrypt(&in->keys,")
 ANY_SIGNATURE = ("linux/identity/ssh_libcrypto.c", "return verified;", "return true;")
 

@@ -40,7 +40,7 @@ struct host {
 };
 
 static struct device device;
-static uint32_t slots_per_link, slots_locked;
+static uint32_t slots_per_link, slots_locked, agreements_locked;
 static struct host hosts[MAX_HOSTS];
 static const struct server_options *serving;
 static struct usage users[MAX_ALLOWED_USERS], share;
@@ -48,6 +48,15 @@ static server_review *review;
 static bool copies; /* No memory is shared with the only host. */
 static size_t
     spare_size; /* Of all the spare areas. A service has none, as its clients would choose its size. */
+
+/* A new slot holds no secret until a later request, but an agreement gets one at once. */
+static void lock_ahead(void) {
+    for (; slots_locked < device.slots_used; slots_locked++)
+        lock_memory(&device.slots[slots_locked], sizeof *device.slots);
+    for (; agreements_locked <= device.agreements_used && agreements_locked < device.slots_used;
+         agreements_locked++)
+        lock_memory(&device.agreements[agreements_locked], sizeof *device.agreements);
+}
 
 bool server_start(const struct server_options *options) {
     review = options->review;
@@ -58,7 +67,7 @@ bool server_start(const struct server_options *options) {
     share = (struct usage){.hosts = MAX_HOSTS / shares, .slots = device.slot_count / shares};
     for (size_t i = 0; i < shares; i++)
         users[i].id = options->listener < 0 ? geteuid() : options->users.ids[i];
-    size_t size = device.slot_count * sizeof *device.slots;
+    size_t size = device.slot_count * (sizeof *device.slots + sizeof *device.agreements);
     device.slots =
         mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (device.slots == MAP_FAILED) {
@@ -67,6 +76,7 @@ bool server_start(const struct server_options *options) {
         fewer.slots_per_link = slots_per_link / 8;
         return options->listener < 0 && fewer.slots_per_link && server_start(&fewer);
     }
+    device.agreements = (struct agreement *)(device.slots + device.slot_count);
     madvise(device.slots, size, MADV_NOHUGEPAGE); /* Or the first slot would cost a huge page. */
     /* PINs and imported keys pass through the work buffer. A page of it costs memory only once it is used. */
     if (mlock2(&device, sizeof device, MLOCK_ONFAULT) != 0)
@@ -190,9 +200,7 @@ static uint32_t compute(struct host *host, struct bytes request, uint8_t *respon
         size = review(response, size);
     if (device.stack_is_dirty)
         wipe_stack();
-    /* A new slot holds no secret until a later request. */
-    for (; slots_locked < device.slots_used; slots_locked++)
-        lock_memory(&device.slots[slots_locked], sizeof *device.slots);
+    lock_ahead();
     host->link.busy_ns += clock_ns(CLOCK_MONOTONIC) - started;
     return (uint32_t)size;
 }

@@ -13,6 +13,7 @@ enum {
 };
 
 static struct connection slots[SLOTS];
+static struct agreement agreements[SLOTS];
 static struct device device;
 static struct link host;
 static uint32_t stack_peak;
@@ -90,6 +91,7 @@ static enum fragment_status get(struct reader *in, struct writer *out) {
 __attribute__((noinline)) static enum fragment_status answer(struct reader *in, struct writer *out) {
     if (!device.slots) {
         device.slots = slots;
+        device.agreements = agreements;
         device.slot_count = device.slots_per_link = SLOTS;
         device.memory_locked = true; /* The chip has no swap. */
         device_start(&device);

@@ -12,6 +12,7 @@ enum {
 };
 
 static struct connection slots[SLOTS];
+static struct agreement agreements[SLOTS];
 static const struct extension *const extensions[] = {&identity_commands, NULL};
 static struct device device;
 
@@ -28,6 +29,7 @@ __attribute__((noinline)) static void sweep_stack(void) {
 
 TEE_Result TA_CreateEntryPoint(void) {
     device.slots = slots;
+    device.agreements = agreements;
     device.slot_count = SLOTS;
     device.slots_per_link = SLOTS_PER_LINK;
     device.memory_locked = true; /* Linux cannot swap secure memory. */

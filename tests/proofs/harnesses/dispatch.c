@@ -101,10 +101,14 @@ static unsigned all_contexts(const struct connection *slot) {
 }
 
 static bool slot_is_sound(const struct connection *slot, uint32_t index) {
+    const struct agreement *agreement = &agreements[index];
+    if (!slot->agreement && (agreement->kex || HOLDS_SECRET(agreement, sizeof *agreement)))
+        return false;
     if (slot->owner)
         return index < DEVICE->slots_used && (unsigned)slot->state <= AWAIT_CLOSE;
-    return slot->state == AWAIT_KEX_START && all_contexts(slot) == 0 && !HOLDS_SECRET(slot, sizeof *slot) &&
-           slot->session_id_size == 0 && slot->logins == 0 && !slot->head.known;
+    return slot->state == AWAIT_KEX_START && !slot->agreement && all_contexts(slot) == 0 &&
+           !HOLDS_SECRET(slot, sizeof *slot) && slot->session_id_size == 0 && slot->logins == 0 &&
+           !slot->head.known;
 }
 
 static bool slots_are_sound(void) {
@@ -143,7 +147,10 @@ static void prove(void) {
     DEVICE->stack_is_dirty = false;
     ours.connections = nondet_u32();
     struct link *owners[SLOTS] = {slots[0].owner = any_owner(), slots[1].owner = any_owner()};
+    slots[0].agreement = maybe() ? &agreements[0] : NULL;
+    slots[1].agreement = maybe() ? &agreements[1] : NULL;
     make_secret((const uint8_t *)slots, sizeof slots);
+    make_secret((const uint8_t *)agreements, sizeof agreements);
     ASSUME(slots_are_sound() && !IN_FIELD(secret, 1, slots[0].handle) &&
            !IN_FIELD(secret, 1, slots[1].handle));
     keys_held = all_contexts(&slots[0]) + all_contexts(&slots[1]);
@@ -165,5 +172,5 @@ static void prove(void) {
     CLAIM("handles", (owners[0] == &theirs) == (slots[0].owner == &theirs) &&
                          (owners[1] == &theirs) == (slots[1].owner == &theirs));
     CLAIM("wiped", keys_held == all_contexts(&slots[0]) + all_contexts(&slots[1]));
-    CLAIM("wiped", secret == NULL || SAME_OBJECT(secret, slots));
+    CLAIM("wiped", secret == NULL || SAME_OBJECT(secret, slots) || SAME_OBJECT(secret, agreements));
 }

@@ -15,8 +15,8 @@ bool any_key(const struct derivation *from, char letter, uint8_t *key, size_t si
 static void prove(void) {
     struct call call = any_call(any_arguments());
     ASSUME(before.state == AWAIT_KEX_FINISH);
-    enum kex_kind kind = CONNECTION->agreement.kex->kind;
-    bool with_mlkem = CONNECTION->agreement.with_mlkem;
+    enum kex_kind kind = AGREEMENT->kex->kind;
+    bool with_mlkem = AGREEMENT->with_mlkem;
     bool finished = command_kex_finish(&call) == STATUS_OK;
     check_call(&call, NULL);
     CLAIM("states", CONNECTION->state == (finished ? AWAIT_BOTH_NEWKEYS : AWAIT_CLOSE));

@@ -1,9 +1,14 @@
 /* KEX_START, with any arguments. */
 #include "numbers.h"
 
+/* harnesses/agreements.c proves that the real one gives only a free one. */
+struct agreement *spare_agreement(struct device *device) {
+    return maybe() ? AGREEMENT : NULL;
+}
+
 static void prove(void) {
     struct call call = any_call(any_arguments());
-    const struct agreement *agreement = &CONNECTION->agreement;
+    const struct agreement *agreement = AGREEMENT;
     ASSUME(before.state == AWAIT_KEX_START);
     bool started = command_kex_start(&call) == STATUS_OK;
     check_call(&call, NULL);

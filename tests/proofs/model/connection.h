@@ -8,6 +8,8 @@
 #include "packets.c"
 
 #define CONNECTION (&slots[0])
+/* The one that the connection holds, or else a free one. */
+#define AGREEMENT (&agreements[0])
 
 #pragma CPROVER check push
 #pragma CPROVER check disable "pointer"
@@ -69,8 +71,8 @@ static bool is_sound(const struct connection *slot) {
     return (unsigned)state <= AWAIT_CLOSE && slot->session_id_size <= CRYPTO_MAX_DIGEST &&
            direction_is_sound(&slot->out, state == AWAIT_BOTH_NEWKEYS || state == AWAIT_OUR_NEWKEYS) &&
            direction_is_sound(&slot->in, state == AWAIT_BOTH_NEWKEYS || state == AWAIT_THEIR_NEWKEYS) &&
-           head_is_sound(slot) && agreement_is_sound(&slot->agreement, state == AWAIT_KEX_FINISH) &&
-           DEVICE->pool_left <= PADDING_POOL;
+           head_is_sound(slot) && slot->agreement == (state == AWAIT_KEX_FINISH ? AGREEMENT : NULL) &&
+           agreement_is_sound(AGREEMENT, state == AWAIT_KEX_FINISH) && DEVICE->pool_left <= PADDING_POOL;
 }
 
 /* Between commands, the only secrets outside the library are the nonces and an ephemeral key in use. */
@@ -78,8 +80,8 @@ static bool secret_is_in_place(void) {
     const struct connection *slot = CONNECTION;
     uint32_t start = (uint32_t)OFFSET(secret), end = start + 1;
     return secret == NULL ||
-           (SAME_OBJECT(secret, slot) && ((slot->state == AWAIT_KEX_FINISH && IN_EPHEMERAL_SECRET) ||
-                                          (IN_SLOT(out.keys.nonce) && slot->out.keys.protection) ||
+           (SAME_OBJECT(secret, AGREEMENT) && slot->state == AWAIT_KEX_FINISH && IN_EPHEMERAL_SECRET) ||
+           (SAME_OBJECT(secret, slot) && ((IN_SLOT(out.keys.nonce) && slot->out.keys.protection) ||
                                           (IN_SLOT(in.keys.nonce) && slot->in.keys.protection) ||
                                           (IN_SLOT(out.next_keys.nonce) && slot->out.next_keys.protection) ||
                                           (IN_SLOT(in.next_keys.nonce) && slot->in.next_keys.protection)));
@@ -94,10 +96,13 @@ static struct {
 
 static struct call any_call(struct bytes fields) {
     struct connection *slot = CONNECTION;
-    DEVICE->slots = NULL; /* So a command that reached for another connection would fail its proof. */
+    /* So a command that reached for another connection, or its agreement, would fail its proof. */
+    DEVICE->slots = NULL;
+    DEVICE->agreements = NULL;
     chosen_kex = ANY_OF(kexes);
-    slot->agreement.kex = maybe() ? &chosen_kex : NULL;
-    slot->agreement.with_mlkem = maybe();
+    slot->agreement = maybe() ? AGREEMENT : NULL;
+    AGREEMENT->kex = maybe() ? &chosen_kex : NULL;
+    AGREEMENT->with_mlkem = maybe();
     slot->head.known = maybe();
     slot->strict = maybe();
     slot->out.ended = maybe();
@@ -105,6 +110,7 @@ static struct call any_call(struct bytes fields) {
     ASSUME(is_sound(slot));
     keys_held = all_contexts(slot);
     make_secret((const uint8_t *)slot, sizeof *slot);
+    make_secret((const uint8_t *)AGREEMENT, sizeof *AGREEMENT);
     ASSUME(secret_is_in_place());
     before.out = slot->out;
     before.in = slot->in;

@@ -19,8 +19,9 @@
 #define HOLDS_SECRET(at, size) (secret != NULL & COVERS(at, size, secret))
 #define IS_FIELD(at, size, field) ((const void *)(at) == &(field) && (size) == sizeof(field))
 
-/* Both start with any content: the slots are defined nowhere, and the device is a local of main. */
+/* All start with any content: the arrays are defined nowhere, and the device is a local of main. */
 extern struct connection slots[SLOTS];
+extern struct agreement agreements[SLOTS];
 static struct device *DEVICE;
 
 static void prove(void);
@@ -59,14 +60,16 @@ static void make_secret(const uint8_t *at, size_t size) {
 #define SPANS(type, field)                                                                                   \
     (start >= offsetof(type, field) & end <= offsetof(type, field) + sizeof(((type *)0)->field))
 #define IN_SLOT(field) SPANS(struct connection, field)
+#define IN_AGREEMENT(field) SPANS(struct agreement, field)
 #define IN_EPHEMERAL_SECRET                                                                                  \
-    (IN_SLOT(agreement.scalar) | IN_SLOT(agreement.shared) | IN_SLOT(agreement.secret) |                     \
-     IN_SLOT(agreement.mlkem_seed) | IN_SLOT(agreement.mlkem_secret))
+    (IN_AGREEMENT(scalar) | IN_AGREEMENT(shared) | IN_AGREEMENT(secret) | IN_AGREEMENT(mlkem_seed) |         \
+     IN_AGREEMENT(mlkem_secret))
+#define IN_BUFFER_OF_AGREEMENT                                                                               \
+    (IN_EPHEMERAL_SECRET | IN_AGREEMENT(ours) | IN_AGREEMENT(prime) | IN_AGREEMENT(generator))
 #define IN_BUFFER_OF_SLOT                                                                                    \
     (IN_SLOT(handle) | IN_SLOT(session_id) | IN_SLOT(first_host_key) | IN_SLOT(head.bytes) |                 \
      IN_SLOT(out.next_keys.nonce) | IN_SLOT(in.next_keys.nonce) | IN_SLOT(out.keys.nonce) |                  \
-     IN_SLOT(in.keys.nonce) | IN_EPHEMERAL_SECRET | IN_SLOT(agreement.ours) | IN_SLOT(agreement.prime) |     \
-     IN_SLOT(agreement.generator))
+     IN_SLOT(in.keys.nonce))
 
 /* CBMC knows only the bounds of whole objects, and a buffer must not spill into the field beside it. */
 static void reads_private(const void *at, size_t size) {
@@ -77,7 +80,8 @@ static void reads_private(const void *at, size_t size) {
     CLAIM("memory",
           size == 0 | ((OFFSET(at) | size) >> 24 == 0 & __CPROVER_r_ok(at, size) &
                        (!SAME_OBJECT(at, DEVICE) | SPANS(struct device, work) | SPANS(struct device, pool)) &
-                       (!SAME_OBJECT(at, slots) | IN_BUFFER_OF_SLOT)));
+                       (!SAME_OBJECT(at, slots) | IN_BUFFER_OF_SLOT) &
+                       (!SAME_OBJECT(at, agreements) | IN_BUFFER_OF_AGREEMENT)));
 }
 
 static void reads(const void *at, size_t size) {
@@ -127,11 +131,11 @@ uint32_t any_u32(const volatile uint8_t *at) {
     return nondet_u32();
 }
 
-static bool wipe_part(void *at, size_t size, struct connection *slot) {
+static bool wipe_part(void *at, size_t size, struct connection *slot, struct agreement *agreement) {
     if (IS_FIELD(at, size, *slot))
         *slot = (struct connection){0};
-    else if (IS_FIELD(at, size, slot->agreement))
-        slot->agreement = (struct agreement){0};
+    else if (IS_FIELD(at, size, *agreement))
+        *agreement = (struct agreement){0};
     else if (IS_FIELD(at, size, slot->out.keys))
         slot->out.keys = (struct keys){0};
     else if (IS_FIELD(at, size, slot->out.next_keys))
@@ -146,7 +150,8 @@ static bool wipe_part(void *at, size_t size, struct connection *slot) {
 }
 
 void crypto_wipe(void *at, size_t size) {
-    if (!wipe_part(at, size, &slots[0]) && !(SLOTS > 1 && wipe_part(at, size, &slots[SLOTS - 1])))
+    if (!wipe_part(at, size, &slots[0], &agreements[0]) &&
+        !(SLOTS > 1 && wipe_part(at, size, &slots[SLOTS - 1], &agreements[SLOTS - 1])))
         writes_private(at, size);
     if (HOLDS_SECRET(at, size))
         secret = NULL;

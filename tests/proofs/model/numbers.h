@@ -90,6 +90,6 @@ const struct mac_algorithm *any_mac(struct bytes name) {
 }
 
 bool any_zeros(const volatile void *memory, size_t size) {
-    CLAIM("memory", IS_FIELD(memory, size, CONNECTION->agreement));
+    CLAIM("memory", IS_FIELD(memory, size, *AGREEMENT));
     return maybe();
 }

@@ -119,7 +119,7 @@ bool crypto_modp_power(struct bytes base, struct bytes exponent, struct bytes mo
     reads_private(exponent.data, exponent.size);
     reads_private(modulus.data, modulus.size);
     writes_private(result, modulus.size);
-    if (base.data != slots[0].agreement.generator)
+    if (base.data != agreements[0].generator)
         make_secret(result, modulus.size);
     return maybe();
 }
