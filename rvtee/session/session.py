@@ -86,8 +86,8 @@ class Session:
         self._policy, self._observer = policy, observer
         self.now = now  # A caller may set it in place of a `tick`, as long as that is before the deadline.
         self._queue: deque[Outgoing] = deque()
-        self._output: deque[Output] = deque()
-        # It stays short, and an empty list takes a tenth of a deque's memory.
+        # These stay short, and an empty list takes a tenth of a deque's memory.
+        self._output: list[Output] = []
         self._deliveries: list[Delivery] = []
         self._order = Order()
         self._requests = Requests()
@@ -234,7 +234,7 @@ class Session:
                 self._seal_batch()
         except Exception as error:
             self.fail(error)
-        return self._output.popleft() if self._output else None
+        return self._output.pop(0) if self._output else None
 
     def _seal_batch(self) -> None:
         batch: list[bytes] = []

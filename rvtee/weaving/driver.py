@@ -18,7 +18,6 @@ locks are leaves, in that nothing of ours waits for another lock under them.
 
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from math import inf
@@ -61,7 +60,7 @@ class Driver:
         self.gone = Flag()  # The link is closed too, which may come later.
         self._timed, self._on_end = timed, on_end
         self._lock = threading.Lock()
-        self._notes: deque[Note] = deque()
+        self._notes: list[Note] = []
         self._receipts: set[Receipt] = set()
         self._workers: Workers | None = None
         self._writer_called = self._writing = self._ending = False
@@ -215,7 +214,7 @@ class Driver:
             else:
                 session.tick(now, self.link.delivered)
             while notes:
-                notes.popleft()(session)
+                notes.pop(0)(session)
             if now >= self._broken_until:
                 raise Ended("The connection was lost: it takes no more data", by_network=True)
         except Exception as error:
