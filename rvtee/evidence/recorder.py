@@ -121,6 +121,8 @@ class Recorder:
         self._epoch = time.time() - time.monotonic()
         self._flush_at = 0.0
         self._buffered = False
+        # Closing takes a while, as it comes after the logging. No other thread's packet may pass meanwhile.
+        self._grounds: tuple[str, dict[str, Any]] | None = None
 
     def _header(self) -> dict[str, object]:
         settings, (host, port, paramiko_version) = self._settings, self._identity
@@ -167,6 +169,8 @@ class Recorder:
         with self._lock:
             if self.ended:
                 return False
+            if self._grounds is not None and isinstance(fact, events.Packets):
+                raise Breach(*self._grounds)
             try:
                 number = self._next_id
                 self._next_id = number + 1
@@ -201,10 +205,12 @@ class Recorder:
         return True
 
     def _keep(self, violations: Sequence[Verdict]) -> str | None:
-        """Tells the sweep and the log of them. Returns any trouble with the log."""
+        """Tells later packets, the sweep and the log of them. Returns any trouble with the log."""
         trouble = None
         for verdict in violations:
             waived = verdict.property in self.waived
+            if not waived and self._closes(verdict):
+                self._grounds = self._grounds or self._describe(verdict, closes=True)
             if self.trace_path is not None and not waived:
                 with suppress(OSError):  # The trace itself has the violation.
                     flag(self.trace_path, verdict.level)
@@ -313,15 +319,7 @@ class Recorder:
             detail = verdict.message if verdict.property in (HOST_KNOWN, NO_SECRETS) else None
             if not closes and not first_time((self.host, verdict.property, detail)):
                 continue
-            fields = {
-                "property": verdict.property,
-                "name": verdict.name,
-                "level": str(verdict.level),
-                "event": verdict.event,
-                "host": self.host,
-                "trace": self.trace_path,
-            }
-            text = self._describe(verdict, closes)
+            text, fields = self._describe(verdict, closes)
             # A log record has a `name` of its own.
             extra = {"property_name" if key == "name" else key: value for key, value in fields.items()}
             log.log(logging.ERROR if verdict.level == "error" else logging.WARNING, "%s", text, extra=extra)
@@ -336,7 +334,7 @@ class Recorder:
             return bool(levels) and host_keys == "known"
         return verdict.level in levels and not (verdict.property == NO_SECRETS and host_keys == "any")
 
-    def _describe(self, verdict: Verdict, closes: bool) -> str:
+    def _describe(self, verdict: Verdict, closes: bool) -> tuple[str, dict[str, Any]]:
         advice = next(each.advice for each in self._properties if each.number == verdict.property)
         parts = [
             f"rvtee: property {verdict.property} ({verdict.name}) violated at event {verdict.event} "
@@ -345,7 +343,14 @@ class Recorder:
             advice,
             f"Trace: {self.trace_path}" if self.trace_path else "",
         ]
-        return " ".join(filter(None, parts))
+        return " ".join(filter(None, parts)), {
+            "property": verdict.property,
+            "name": verdict.name,
+            "level": str(verdict.level),
+            "event": verdict.event,
+            "host": self.host,
+            "trace": self.trace_path,
+        }
 
     def _close_trace(self) -> None:
         with self._lock:
@@ -359,17 +364,21 @@ class Recorder:
             self.signer.close()
 
     def _lose_trace(self, trouble: str) -> None:
-        strict = self._settings.mode == "strict"
-        if not strict:
+        try:
+            if self._settings.mode == "strict":
+                raise self._breach(f"{trouble} Strict mode allows no connection without one.")
             self._warn_of_lost_trace(trouble)
-        self._close_trace()
-        if strict:
-            raise Breach(f"{trouble} Strict mode allows no connection without one.", {})
+        finally:
+            self._close_trace()
 
     def _lose_log(self, trouble: str) -> None:
         if self._settings.mode == "strict":
-            raise Breach(f"{trouble} Strict mode allows no connection without it.", {})
+            raise self._breach(f"{trouble} Strict mode allows no connection without it.")
         _warn_of_lost_log(self._settings, trouble)
+
+    def _breach(self, text: str) -> Breach:
+        self._grounds = self._grounds or (text, {})
+        return Breach(text, {})
 
     def _warn_of_lost_trace(self, trouble: str) -> None:
         if first_time(self._settings.trace_dir):

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import logging
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import paramiko
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import rvtee
 from rvtee.keys import devices
 from rvtee.properties import CATALOGUE, events
+from rvtee.weaving.lookup import connection_of
 from tests.support import evidence
 from tests.support.evidence import output, violated
 from tests.support.tools import wait_until
@@ -131,6 +133,24 @@ def test_waiver_covers_only_its_hosts_and_is_recorded(stage, caplog, pattern, wa
     verdict = rvtee.verdicts(stage.client)[3]
     assert (verdict.verdict, verdict.waived) == ("violated", waived)
     assert any(record.name == "rvtee" for record in caplog.records) != waived
+
+
+@pytest.mark.parametrize("settings", [{}, {"harden": False}, STOCK], ids=str)
+def test_no_other_thread_sends_while_a_violation_is_being_logged(stage, monkeypatch, settings):
+    def send_meanwhile(record):
+        with ThreadPoolExecutor(1) as pool:
+            errors.append(pool.submit(stage.transport.send_ignore).exception())
+
+    rvtee.configure(**settings)
+    stage.connect()
+    errors = []
+    monkeypatch.setattr(logging.getLogger("rvtee"), "filters", [send_meanwhile])
+    connection_of(stage.transport).note(events.Offer(outbound=True, ciphers_out=("none",)))
+    stage.client.close()
+    (error,) = errors
+    assert isinstance(error, rvtee.PropertyViolation)
+    wait_until(lambda: evidence.replayed().complete)
+    assert stage.sock.written == bytes_cleared_to_send(evidence.events()[: error.event])
 
 
 @pytest.mark.parametrize("settings", [{}, {"harden": False}, {"device": "none"}, STOCK], ids=str)
