@@ -27,7 +27,7 @@ _LIMIT_FIELDS = Struct(">QQQQ")
 _FEW_HANDLES = 16
 # Ids below this are left to a program that numbers requests itself.
 _FIRST_ID = 1 << 30
-_SMALL_PACKET = 1 << 11
+_SMALL_PACKET, _LARGE_PIECE = 1 << 11, 1 << 17
 
 
 class Request:
@@ -99,7 +99,8 @@ class Engine:
         self.overlaps = True
         self.limits = self.ask(wire.EXTENDED, _LIMITS)
 
-    def transmit(self) -> bytes:
+    def transmit(self) -> list[Bytes]:
+        """The next pieces of the stream. A large write's data stays apart, which spares it a copy."""
         parts: list[Bytes] = []
         while self.queue and len(self._in_flight) < MOST_IN_FLIGHT:
             request = self.queue[0]
@@ -108,7 +109,10 @@ class Engine:
             self.queue.popleft()
             parts += request.parts
             request.parts = ()
-        return b"".join(parts)
+        pieces: list[Bytes] = []
+        for is_large, run in itertools.groupby(parts, lambda part: len(part) >= _LARGE_PIECE):
+            pieces += run if is_large else [b"".join(run)]
+        return pieces
 
     def receive(self, data: Bytes, now: float) -> None:
         self.heard_at = now

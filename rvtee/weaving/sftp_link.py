@@ -148,11 +148,11 @@ class ChannelLink:
     def _transmit(self, session: "Session") -> None:
         from rvtee.session.interfaces import Outgoing  # `import rvtee` must not load the session.
 
-        if size := len(data := self.engine.transmit()):
+        for data in self.engine.transmit():
             session.send(Outgoing(data, None, self._id))
             # It is only a hint, and the channel's lock may not be taken here.
             if channel := self._channel():
-                channel.out_window_size -= size
+                channel.out_window_size -= len(data)
 
     # For the connection's reader
 
