@@ -71,13 +71,14 @@ def attach(transport: surface.ServiceRequestingTransport, driver: Driver) -> Non
 
     def ensure_session(proceed: Proceed) -> None:
         if transport.active and transport.initial_kex_done and not transport._service_userauth_accepted:
+            # First, as a banner may follow the acceptance at once, and that may come after the timeout.
+            transport.auth_handler = transport.get_auth_handler()
+            advise(transport.auth_handler, "send_auth_request", _send_request)
             transport._send_message(Message().add_byte(cMSG_SERVICE_REQUEST).add_string("ssh-userauth"))
             if not driver.wait(accepted, transport.auth_timeout):
                 if transport.active:
                     raise AuthenticationException("Authentication timeout.")
                 raise transport.get_exception() or SSHException("No existing session")
-            transport.auth_handler = transport.get_auth_handler()
-            advise(transport.auth_handler, "send_auth_request", _send_request)
         proceed()
 
     transport._handler_table[MSG_SERVICE_ACCEPT] = note_acceptance

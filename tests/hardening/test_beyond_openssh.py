@@ -8,6 +8,7 @@ import pytest
 import rvtee
 from tests.support.scripted import OUTPUT, Msg, ScriptedServer
 from tests.support.scripted.catalogue import CASES
+from tests.support.scripted.peer import PASSWORD
 from tests.support.tools import wait_until
 
 HYBRID = "mlkem768x25519-sha256"
@@ -66,6 +67,31 @@ def test_a_service_requesting_transport_takes_an_answer_that_beats_it(tmp_path, 
         server.connect(transport_factory=Dawdling, auth_timeout=5) as client,
     ):
         assert client.exec_command("anything")[1].read() == OUTPUT
+
+
+def test_a_service_requesting_transport_takes_a_late_acceptance_and_its_banner(tmp_path):
+    gave_up = threading.Event()
+
+    def script(peer):
+        peer.until("service")
+        gave_up.wait(30)
+        peer.skip("service")
+        peer.service()
+        peer.send(Msg.USERAUTH_BANNER, "welcome", "")
+
+    with (
+        ScriptedServer(tmp_path, script) as server,
+        paramiko.ServiceRequestingTransport((server.host, server.port)) as transport,
+    ):
+        transport.start_client()
+        transport.auth_timeout = 0.05
+        with pytest.raises(paramiko.AuthenticationException, match="timeout"):
+            transport.auth_password("me", PASSWORD)
+        gave_up.set()
+        wait_until(lambda: transport.get_banner() == b"welcome")
+        transport.auth_timeout = 30
+        transport.auth_password("me", PASSWORD)
+        assert transport.is_authenticated()
 
 
 def test_output_survives_a_fault_that_beats_the_caller_of_exec(tmp_path, monkeypatch):
