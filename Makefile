@@ -153,6 +153,7 @@ native-test:
 	ctest --test-dir build/$@ --output-on-failure
 
 # Python is not built for leak checks. Its C++ library is preloaded so that the sanitizer can follow exceptions.
+# The sanitizer makes mlock do nothing, so the tests that count locked memory are left to `make test`.
 sanitize: venv
 	$(call build-native,-DRVTEE_TESTS=ON -DRVTEE_SANITIZE=ON)
 	ctest --test-dir build/$@ --output-on-failure
@@ -162,6 +163,7 @@ sanitize: venv
 		tests/pysecube tests/token/test_recorded.py tests/token/test_token.py tests/token/test_connections.py \
 		tests/token/test_contexts.py tests/threshold/test_holder.py tests/threshold/test_shares.py \
 		--deselect tests/pysecube/test_missing_parts.py \
+		--deselect tests/pysecube/test_locked_memory.py::test_memory_for_an_exchange \
 		--deselect tests/threshold/test_holder.py::test_a_holder_says_when_it_runs_out \
 		--deselect tests/token/test_connections.py::test_the_bridge_keeps_no_copy \
 		--deselect tests/token/test_connections.py::test_no_key_enters $(ARGS)

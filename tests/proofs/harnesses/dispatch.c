@@ -102,7 +102,8 @@ static unsigned all_contexts(const struct connection *slot) {
 
 static bool slot_is_sound(const struct connection *slot, uint32_t index) {
     const struct agreement *agreement = &agreements[index];
-    if (!slot->agreement && (agreement->kex || HOLDS_SECRET(agreement, sizeof *agreement)))
+    if (!slot->agreement && (agreement->kex || agreement->value_size || agreement->with_mlkem ||
+                             HOLDS_SECRET(agreement, sizeof *agreement)))
         return false;
     if (slot->owner)
         return index < DEVICE->slots_used && (unsigned)slot->state <= AWAIT_CLOSE;
