@@ -111,7 +111,8 @@ class Engine:
             request.parts = ()
         pieces: list[Bytes] = []
         for is_large, run in itertools.groupby(parts, lambda part: len(part) >= _LARGE_PIECE):
-            pieces += run if is_large else [b"".join(run)]
+            same = list(run)
+            pieces += same if is_large else [b"".join(same)]
         return pieces
 
     def receive(self, data: Bytes, now: float) -> None:

@@ -20,6 +20,7 @@ from rvtee.weaving.errors import ConnectionLost, RequestTimeout
 from rvtee.weaving.failures import raise_if_cut
 from rvtee.weaving.lookup import connection_of, session_of
 from rvtee.weaving.pipe import ChunkPipe, StatusEvent, Streams
+from rvtee.weaving.waits import Receipt, Waiters
 
 if TYPE_CHECKING:
     from rvtee.weaving.transport import SessionConnection
@@ -46,8 +47,16 @@ def _set_window(proceed: Proceed, channel: surface.Channel, window: int, largest
 def _check_add_window(proceed: Proceed, channel: surface.Channel, count: int) -> object:
     if not (isinstance(channel.in_buffer, ChunkPipe) and (connection := session_of(channel))):
         return proceed(channel, count)
-    if consumed := proceed(channel, channel.in_buffer.streams.to_give_back(count)):
-        connection.consumed(channel, channel.in_buffer.streams, consumed)
+    count = channel.in_buffer.streams.to_give_back(count)
+    # Paramiko's own takes the lock ahead of its `try`, where an interrupt would leave it held.
+    with channel.lock:
+        if channel.closed or channel.eof_received or not channel.active:
+            return 0
+        channel.in_window_sofar += count
+        if channel.in_window_sofar <= channel.in_window_threshold:
+            return 0
+        consumed, channel.in_window_sofar = channel.in_window_sofar, 0
+    connection.consumed(channel, channel.in_buffer.streams, consumed)
     return 0
 
 
@@ -108,14 +117,23 @@ def _send(proceed: Proceed, channel: surface.Channel, data: str | bytes, header:
     return len(bytes(encoded[:sent]).decode(errors="ignore"))
 
 
-def _await_window(channel: surface.Channel) -> None:
-    """Under the channel's lock."""
-    if channel.closed:
-        raise OSError("Socket is closed")
-    if channel.out_window_size <= 0 and not channel.out_buffer_cv.wait_for(
-        lambda: channel.out_window_size > 0 or channel.closed or channel.eof_sent, channel.timeout
-    ):
-        raise TimeoutError
+class _Senders(threading.Condition):
+    """Paramiko notifies it when the window opens or the channel closes. It passes that on to `waiters`."""
+
+    def __init__(self, lock: threading.Lock) -> None:
+        super().__init__(lock)
+        self.waiters = Waiters()
+
+    def notify_all(self) -> None:
+        super().notify_all()
+        self.waiters.wake()
+
+
+def _senders_of(channel: surface.Channel) -> Waiters:
+    with channel.lock:
+        if not isinstance(channel.out_buffer_cv, _Senders):
+            channel.out_buffer_cv = _Senders(channel.lock)
+        return channel.out_buffer_cv.waiters
 
 
 def _await_last_write(connection: "SessionConnection", channel: surface.Channel, wait: bool = True) -> None:
@@ -134,17 +152,30 @@ def _send_bytes(
 ) -> int:
     """With `whole` it takes data past the window too, for the session to send as that opens."""
     _await_last_write(connection, channel)
-    with channel.lock:
-        _await_window(channel)
-        if channel.closed or channel.eof_sent or not data:
-            return 0
-        size = min(len(data), _LONGEST_WRITE if whole else channel.out_window_size)
-        if size > _PACKET_BYTES and not whole:
-            # More than a packet only where that does not make the call block for longer.
-            size = min(size, max(_PACKET_BYTES, connection.room()))
-        channel.out_window_size -= size
-        is_covered = channel.out_window_size >= 0
-        receipt = connection.write(channel, data[:size], stream)
+    if channel.closed:
+        raise OSError("Socket is closed")
+
+    def hand_over() -> tuple[int, Receipt | None, bool] | None:
+        with channel.lock:
+            window, is_over = channel.out_window_size, channel.closed or channel.eof_sent
+            if window <= 0 and not is_over:
+                return None
+            if is_over or not data:
+                return 0, None, False
+            size = min(len(data), _LONGEST_WRITE if whole else window)
+            if size > _PACKET_BYTES and not whole:
+                # More than a packet only where that does not make the call block for longer.
+                size = min(size, max(_PACKET_BYTES, connection.room()))
+            receipt = connection.write(channel, data[:size], stream)
+            # Last, as a count that an interrupt left too low would hold later sends back for ever.
+            channel.out_window_size -= size
+            return size, receipt, size <= window
+
+    if (handed := hand_over() or _senders_of(channel).until(hand_over, channel.timeout)) is None:
+        raise TimeoutError
+    size, receipt, is_covered = handed
+    if receipt is None:
+        return 0
     if not (is_covered and connection.may_write_behind(size, receipt)) and not connection.confirm(
         receipt, _patience(channel)
     ):

@@ -4,16 +4,18 @@ Output that nobody reads would fill that window, and block the other stream and 
 while the program waits for one of those, the window is given back for the unread output, up to a limit.
 """
 
+import operator
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from math import inf
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from paramiko.buffered_pipe import BufferedPipe, PipeTimeout
 
 from rvtee.weaving.errors import UnreadOutput
+from rvtee.weaving.waits import Waiters
 
 if TYPE_CHECKING:
     from rvtee.session.window import Growth
@@ -27,6 +29,8 @@ _NEGLECT_SECONDS = 0.5
 _SMALL_CHUNK = 1024
 # To copy less than this once more costs less than to feed it on its own.
 _LARGE_READ = 1 << 17
+
+_T = TypeVar("_T")
 
 
 def join(parts: Sequence[bytes | memoryview], read_size: int) -> Iterator[bytes]:
@@ -45,35 +49,17 @@ def join(parts: Sequence[bytes | memoryview], read_size: int) -> Iterator[bytes]
     yield b"".join(chunk)
 
 
-class _Stream:
-    """The chunks as they were fed. Paramiko's buffer moves every byte at each read."""
+class _Stream(Waiters):
+    """The chunks as they were fed, and their waiters. Paramiko's buffer moves every byte at each read."""
 
-    def __init__(self, name: str, lock: threading.Lock) -> None:
+    def __init__(self, name: str) -> None:
+        super().__init__()
         self.name = name
-        self._lock = lock
-        self._waiters: list[threading.Lock] = []
         self.size = 0
         self.read_at = -inf
         self.reader: threading.Thread | None = None
         self._chunks: deque[bytes] = deque()
         self._offset = 0
-
-    def notify(self) -> None:
-        """With `wait`, a `Condition` that costs a channel no memory and next to no time. Under the lock."""
-        while self._waiters:
-            self._waiters.pop().release()
-
-    def wait(self, seconds: float) -> None:
-        latch = threading.Lock()
-        latch.acquire()
-        self._waiters.append(latch)
-        try:
-            self._lock.release()  # A signal's handler may raise as this returns.
-            latch.acquire(timeout=-1 if seconds == inf else min(seconds, threading.TIMEOUT_MAX))
-        finally:
-            self._lock.acquire()
-            if latch in self._waiters:
-                self._waiters.remove(latch)
 
     def add(self, data: bytes) -> None:
         chunks = self._chunks
@@ -84,22 +70,19 @@ class _Stream:
         self.size += len(data)
 
     def take(self, count: int) -> bytes:
-        if not count:
-            return b""
-        chunks, start = self._chunks, self._offset
-        end = start + count
-        self.size -= count
-        if end < len(chunks[0]):
-            self._offset = end
-            return chunks[0][start:end]
+        """An exception from a signal handler may lose what this call takes, but nothing after it."""
+        chunks, count = self._chunks, operator.index(count)
         parts: list[bytes | memoryview] = []
-        while chunks and end >= len(chunks[0]):
-            chunk = chunks.popleft()
-            parts.append(memoryview(chunk)[start:] if start else chunk)
-            start, end = 0, end - len(chunk)
-        if end:
-            parts.append(memoryview(chunks[0])[:end])
-        self._offset = end
+        while count:
+            chunk, start = chunks[0], self._offset
+            left = len(chunk) - start
+            size = min(count, left)
+            parts.append(chunk if size == len(chunk) else memoryview(chunk)[start : start + size])
+            # No call comes between these, and so no handler.
+            count, self.size, self._offset = count - size, self.size - size, start + size
+            if size == left:
+                self._offset = 0
+                del chunks[0]
         return b"".join(parts)
 
     def is_neglected(self, seconds: float) -> bool:
@@ -114,7 +97,7 @@ class Streams:
 
     def __init__(self, window: int, give_back: Callable[[int], None]) -> None:
         self.lock = threading.Lock()
-        self.stdout, self.stderr = _Stream("stdout", self.lock), _Stream("stderr", self.lock)
+        self.stdout, self.stderr = _Stream("stdout"), _Stream("stderr")
         self.may_grow = False
         self.growth: Growth | None = None
         self._crowded, self._give_back = window // 2, give_back
@@ -156,21 +139,28 @@ class Streams:
             with self.lock:
                 self._relieve(_NEGLECT_SECONDS)
 
-    def wait(self, stream: _Stream, has_come: Callable[[], object], timeout: float | None) -> None:
-        """Under the lock."""
-        deadline, give_up_at = inf if timeout is None else time.monotonic() + timeout, inf
-        while not has_come():
+    def wait(self, stream: _Stream, fetch: Callable[[], _T | None], timeout: float | None) -> _T:
+        """Until `fetch`, which runs under the lock, gives something."""
+        give_up_at = inf
+
+        def attempt() -> _T | None:
+            nonlocal give_up_at
+            with self.lock:
+                if (found := fetch()) is not None:
+                    return found
+                blocker = self._relieve(0 if timeout != 0 else _NEGLECT_SECONDS) if self.are_crowded else None
             now = time.monotonic()
-            blocker = self._relieve(0 if timeout != 0 else _NEGLECT_SECONDS) if self.are_crowded else None
             give_up_at = min(give_up_at, now + _GRACE_SECONDS) if blocker else inf
             if blocker and now >= give_up_at:
                 raise UnreadOutput(
                     f"The command has written over {MOST_UNREAD >> 20} MiB to {blocker.name} that nothing "
                     f"has read, and cannot go on. Read {blocker.name} first, or in another thread."
                 )
-            if now >= deadline:
-                raise PipeTimeout
-            stream.wait(min(deadline, give_up_at) - now)
+            return None
+
+        if (found := stream.until(attempt, timeout, lambda: give_up_at)) is None:
+            raise PipeTimeout
+        return found
 
 
 class ChunkPipe(BufferedPipe):  # type: ignore[type-arg]
@@ -207,16 +197,22 @@ class ChunkPipe(BufferedPipe):  # type: ignore[type-arg]
             if self._event is not None:
                 self._event.set()
             for stream in (streams.stdout, streams.stderr) if streams.are_crowded else (self._stream,):
-                stream.notify()
+                stream.wake()
 
     def read(self, nbytes: int, timeout: float | None = None) -> bytes:
         stream, self.read_size = self._stream, nbytes if type(nbytes) is int else 0
         with self.streams.lock:
             stream.reader = threading.current_thread()
-            if not stream.size:
-                self.streams.wait(stream, lambda: stream.size or self._closed, timeout)
-            stream.read_at = time.monotonic()
-            return self._take(nbytes if 0 <= nbytes < stream.size else stream.size)
+            if stream.size:
+                return self._read(nbytes)
+        return self.streams.wait(
+            stream, lambda: self._read(nbytes) if stream.size or self._closed else None, timeout
+        )
+
+    def _read(self, nbytes: int) -> bytes:
+        stream = self._stream
+        stream.read_at = time.monotonic()
+        return self._take(nbytes if 0 <= nbytes < stream.size else stream.size)
 
     def empty(self) -> bytes:
         with self.streams.lock:
@@ -226,7 +222,7 @@ class ChunkPipe(BufferedPipe):  # type: ignore[type-arg]
         with self.streams.lock:
             self._closed = True
             self.streams.release_if_empty()
-            self._stream.notify()
+            self._stream.wake()
             if self._event is not None:
                 self._event.set()
 
@@ -248,9 +244,7 @@ class StatusEvent(threading.Event):
 
     def set(self) -> None:
         super().set()
-        with self.streams.lock:
-            self.streams.stdout.notify()
+        self.streams.stdout.wake()
 
     def await_status(self) -> None:
-        with self.streams.lock:
-            self.streams.wait(self.streams.stdout, self.is_set, None)
+        self.streams.wait(self.streams.stdout, lambda: self.is_set() or None, None)

@@ -79,6 +79,7 @@ class Channel(_Channel):
     event: threading.Event
     in_buffer: paramiko.buffered_pipe.BufferedPipe[bytes]
     in_stderr_buffer: paramiko.buffered_pipe.BufferedPipe[bytes]
+    in_window_sofar: int
     in_window_threshold: int
     lock: threading.Lock
     out_buffer_cv: threading.Condition

@@ -1,6 +1,12 @@
-"""What a thread waits on. Neither takes a lock to be set, so an exception may land in a waiter anywhere."""
+"""What a thread waits on. None takes a lock to be set, so an exception may land in a waiter anywhere."""
 
 import threading
+from collections.abc import Callable
+from math import inf
+from time import monotonic
+from typing import TypeVar
+
+_T = TypeVar("_T")
 
 
 class Receipt:
@@ -25,27 +31,55 @@ class Receipt:
         self._latch.acquire(timeout=-1 if seconds is None else min(seconds, threading.TIMEOUT_MAX))
 
 
-class Flag:
-    """A `threading.Event` that is never cleared, in a tenth of the memory."""
+class Waiters:
+    """For a `threading.Condition`, whose waiter takes the lock back on waking.
 
-    __slots__ = ("_is_set", "_waiting")
+    An exception at that moment has the waiter release a lock that another thread holds.
+    """
+
+    __slots__ = ("_waiting",)
 
     def __init__(self) -> None:
-        self._is_set = False
         self._waiting: list[Receipt] = []
+
+    def wake(self) -> None:
+        """Comes after the change that they wait for."""
+        for receipt in self._waiting.copy():
+            receipt.settle()
+
+    def until(
+        self,
+        attempt: Callable[[], _T | None],
+        seconds: float | None,
+        look_at: Callable[[], float] = lambda: inf,
+    ) -> _T | None:
+        """Tries at once, at each waking and at the time `look_at`, until it gets something or time is up."""
+        deadline = inf if seconds is None else monotonic() + seconds
+        self._waiting.append(receipt := Receipt())
+        try:
+            while (found := attempt()) is None and (now := monotonic()) < deadline:
+                wake_at = min(deadline, look_at())
+                receipt.wait(None if wake_at == inf else max(0, wake_at - now))
+        finally:
+            self._waiting.remove(receipt)
+        return found
+
+
+class Flag(Waiters):
+    """A `threading.Event` that is never cleared, in a tenth of the memory."""
+
+    __slots__ = ("_is_set",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._is_set = False
 
     def is_set(self) -> bool:
         return self._is_set
 
     def set(self) -> None:
         self._is_set = True
-        for receipt in self._waiting.copy():
-            receipt.settle()
+        self.wake()
 
     def wait(self, seconds: float | None = None) -> None:
-        self._waiting.append(receipt := Receipt())
-        try:
-            if not self._is_set:
-                receipt.wait(seconds and max(0, seconds))
-        finally:
-            self._waiting.remove(receipt)
+        self.until(lambda: self._is_set or None, seconds)

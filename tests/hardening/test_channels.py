@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from paramiko.buffered_pipe import BufferedPipe, PipeTimeout
 
-from rvtee.weaving.pipe import ChunkPipe, Streams, _Stream, join
+from rvtee.weaving.pipe import ChunkPipe, Streams, join
 from tests.support.evidence import violated
 from tests.support.tools import wait_until
 
@@ -153,20 +153,3 @@ def test_a_deferred_adjustment_does_not_keep_a_dropped_channel_open(client, monk
     del channel
     assert notes
     assert freed.wait(20)
-
-
-def test_an_interrupt_as_a_reader_starts_to_wait_reaches_the_program():
-    class Interrupting:
-        """A signal's handler runs as a call returns."""
-
-        def __init__(self):
-            self._lock = threading.Lock()
-            self.acquire = self._lock.acquire
-
-        def release(self):
-            self._lock.release()
-            raise KeyboardInterrupt
-
-    lock = Interrupting()
-    with pytest.raises(KeyboardInterrupt), lock._lock:
-        _Stream("stdout", lock).wait(1)
