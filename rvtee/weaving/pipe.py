@@ -246,5 +246,9 @@ class StatusEvent(threading.Event):
         super().set()
         self.streams.stdout.wake()
 
+    def wait(self, timeout: float | None = None) -> bool:
+        """Once it is set, this takes no lock that an interrupt could leave held."""
+        return self.is_set() or super().wait(timeout)
+
     def await_status(self) -> None:
         self.streams.wait(self.streams.stdout, lambda: self.is_set() or None, None)

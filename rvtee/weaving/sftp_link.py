@@ -149,10 +149,11 @@ class ChannelLink:
         from rvtee.session.interfaces import Outgoing  # `import rvtee` must not load the session.
 
         for data in self.engine.transmit():
+            size = len(data)
             session.send(Outgoing(data, None, self._id))
             # It is only a hint, and the channel's lock may not be taken here.
             if channel := self._channel():
-                channel.out_window_size -= len(data)
+                channel.out_window_size -= size
 
     # For the connection's reader
 

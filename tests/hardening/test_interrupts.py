@@ -1,14 +1,16 @@
 """An exception from a signal handler, at each point of a read or a send where one can land."""
 
+import contextlib
+import gc
 import itertools
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import rvtee  # noqa: F401
-from tests.support.evidence import output
 from tests.support.tools import wait_until
+
+TEXT = "".join(f"{number:04}" for number in range(1000)).encode()
 
 
 class Interrupt(BaseException):
@@ -20,51 +22,21 @@ def interrupted(call, point):
     points = itertools.count()
 
     def profile(frame, event, function):
-        may_land = event in ("call", "c_return") or (event == "c_call" and function.__name__ == "acquire")
-        if may_land and next(points) == point:
+        name = function.__name__ if event.startswith("c_") else None
+        may_land = event == "call" or (event, name) == ("c_call", "acquire") or event == "c_return"
+        if may_land and name != "__enter__" and next(points) == point:
             raise Interrupt
 
+    gc.disable()  # A finalizer would swallow it.
     try:
         sys.setprofile(profile)
         call()
     except Interrupt:
-        return True
+        pass
     finally:
         sys.setprofile(None)
-    return False
-
-
-def buffered_read(client):
-    channel = client.get_transport().open_session()
-    channel.exec_command("printf %2000s; read line; printf %2000s; read line; echo end")
-    channel.sendall("\n")
-    wait_until(lambda: len(channel.in_buffer) == 4000)
-    return channel, lambda: channel.recv(3000)
-
-
-def waiting_read(client):
-    channel = client.get_transport().open_session()
-    channel.exec_command("read line; echo end")
-    return channel, lambda: time_out(channel, channel.recv, 100)
-
-
-def send(client):
-    channel = client.get_transport().open_session()
-    channel.exec_command("read line; echo end$line")
-    return channel, lambda: channel.send(b"x")
-
-
-def waiting_send(client):
-    channel, _ = send(client)
-
-    def call():
-        window, channel.out_window_size = channel.out_window_size, 0
-        try:
-            time_out(channel, channel.send, b"x")
-        finally:
-            channel.out_window_size = window
-
-    return channel, call
+        gc.enable()
+    return next(points) > point
 
 
 def time_out(channel, method, argument):
@@ -76,27 +48,65 @@ def time_out(channel, method, argument):
     raise AssertionError("it did not wait")
 
 
-@pytest.mark.parametrize("prepare", [buffered_read, waiting_read, send, waiting_send])
-def test_the_channel_goes_on_wherever_an_interrupt_lands(sshd, prepare):
-    def finish():
-        channel.settimeout(20)
-        channel.sendall("\n")
-        return channel.makefile().read().strip(), channel.recv_exit_status()
+def finish(channel):
+    """Lets the command end, and returns the rest of its output."""
+    if not channel.lock.acquire(timeout=5):
+        channel.lock.release()
+        pytest.fail("the channel's lock is still held")
+    channel.lock.release()
+    channel.settimeout(20)
+    channel.sendall("\n")
+    rest = channel.makefile().read()
+    assert channel.recv_exit_status() == 0
+    return rest
 
-    with sshd.connect() as client, ThreadPoolExecutor(1) as pool:
-        for point in itertools.count():
-            channel, call = prepare(client)
-            window = channel.out_window_size
-            landed = interrupted(call, point)
-            if not channel.lock.acquire(timeout=5):
-                channel.lock.release()
-                pytest.fail(f"the channel's lock is still held after point {point}")
-            channel.lock.release()
-            spent = window - channel.out_window_size
-            text, status = pool.submit(finish).result()
-            assert (text.rstrip(b"x"), status) == (b"end", 0), point
-            assert spent <= text.count(b"x"), point
-            if not landed:
-                break
-        assert point > 10
-        assert output(client, "echo on") == b"on\n"
+
+@contextlib.contextmanager
+def buffered_read(channel):
+    for chunk in (TEXT[:2000], TEXT[2000:]):
+        channel.in_buffer.feed(chunk)
+    yield lambda: channel.recv(3000)
+    assert finish(channel) in [TEXT[taken:] + b"end\n" for taken in (0, 2000, 3000)]
+
+
+@contextlib.contextmanager
+def waiting_read(channel):
+    yield lambda: time_out(channel, channel.recv, 100)
+    assert finish(channel) == b"end\n"
+
+
+@contextlib.contextmanager
+def send(channel):
+    window = channel.out_window_size
+    yield lambda: channel.send(b"x")
+    spent = window - channel.out_window_size
+    assert (spent, finish(channel)) in [(0, b"end\n"), (0, b"endx\n"), (1, b"endx\n")]
+
+
+@contextlib.contextmanager
+def waiting_send(channel):
+    window, channel.out_window_size = channel.out_window_size, 0
+    yield lambda: time_out(channel, channel.send, b"x")
+    channel.out_window_size = window
+    assert finish(channel) == b"end\n"
+
+
+@contextlib.contextmanager
+def exit_status(channel):
+    finish(channel)
+    wait_until(lambda: channel.closed)
+    yield channel.recv_exit_status
+    assert channel.status_event._cond.acquire(timeout=5)
+    channel.status_event._cond.release()
+
+
+@pytest.mark.parametrize("trial", [buffered_read, waiting_read, send, waiting_send, exit_status])
+def test_the_channel_goes_on_wherever_an_interrupt_lands(sshd, trial):
+    with sshd.connect() as client:
+        point, landed = 0, True
+        while landed:
+            channel = client.get_transport().open_session()
+            channel.exec_command("read line; echo end$line")
+            with trial(channel) as call:
+                point, landed = point + 1, interrupted(call, point)
+    assert point > 10
