@@ -5,7 +5,7 @@ import threading
 from paramiko import AuthenticationException, Message, SSHException
 from paramiko.common import MSG_SERVICE_ACCEPT, cMSG_SERVICE_REQUEST
 
-from rvtee.weaving import surface, userauth
+from rvtee.weaving import surface, userauth, versions
 from rvtee.weaving.advice import Proceed, advise
 from rvtee.weaving.driver import Driver
 from rvtee.weaving.waits import Receipt
@@ -45,7 +45,7 @@ def _get_auth_handler(proceed: Proceed) -> surface.AuthHandler:
 
 def catch_quick_answers(transport: surface.Transport) -> None:
     """For every connection, hardened or not: watching a send gives the answer more time to win the race."""
-    if hasattr(transport, "ensure_session"):
+    if isinstance(transport, versions.SERVICE_REQUESTING):
         advise(transport, "get_auth_handler", _get_auth_handler)
 
 

@@ -16,7 +16,7 @@ from rvtee.session.interfaces import Keys, Outgoing, Preferences
 from rvtee.session.session import BATCH_BYTES, Session
 from rvtee.session.window import Growth
 from rvtee.settings import Settings
-from rvtee.weaving import service, surface, userauth, workers
+from rvtee.weaving import service, surface, userauth, versions, workers
 from rvtee.weaving.advice import Proceed, advise, substitute
 from rvtee.weaving.connection import HOUSEKEEPING, Connection
 from rvtee.weaving.deliveries import Deliveries
@@ -73,7 +73,7 @@ class SessionConnection(Connection):
         if interval := packetizer._Packetizer__keepalive_interval:
             self.driver.post(lambda session: session.keep_alive(interval))
         userauth.attach(transport)
-        if hasattr(transport, "ensure_session"):
+        if isinstance(transport, versions.SERVICE_REQUESTING):
             service.attach(transport, self.driver)  # type: ignore[arg-type]
 
     def _state_function(self) -> Callable[[Fact, bool], object]:

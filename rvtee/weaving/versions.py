@@ -19,6 +19,8 @@ from rvtee.weaving import surface
 # Paramiko 4.0 dropped it.
 DSSKey: type[PKey] | None = getattr(paramiko, "DSSKey", None)
 MessageOrderError: type[SSHException] | None = getattr(paramiko.ssh_exception, "MessageOrderError", None)
+# For `isinstance`. The class came with 3.2.
+SERVICE_REQUESTING: type | tuple[()] = getattr(paramiko.transport, "ServiceRequestingTransport", ())
 # What marks a number in an SFTP request as one of 64 bits.
 int64: type[int] = vars(paramiko.sftp).get("int64") or vars(paramiko)["py3compat"].long
 ENGINE_MAKER = "_get_engine" if hasattr(paramiko.Transport, "_get_engine") else "_get_cipher"
