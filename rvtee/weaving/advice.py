@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterable
 from types import MethodType, ModuleType
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import aspectlib
 from paramiko import Transport
@@ -61,7 +62,8 @@ def advise(instance: object, name: str, advisor: Advisor) -> None:
     setattr(instance, name, MethodType(advisor, getattr(instance, name)))
 
 
-_shared_chain = functools.lru_cache(maxsize=256)(MethodType)
+# By the ids of the two parts, which the chain keeps alive. It is weak, as a part may be the program's code.
+_chains: WeakValueDictionary[tuple[int, int], MethodType] = WeakValueDictionary()
 
 
 def _without_instance(method: Proceed, _instance: object, /, *args: Any, **kwargs: Any) -> Any:
@@ -75,11 +77,9 @@ def weave_into(instance: object, name: str, advisor: Advisor) -> None:
     """
     method = getattr(instance, name)
     is_bound = type(method) is MethodType and method.__self__ is instance
-    innermost = proceed = method.__func__ if is_bound else MethodType(_without_instance, method)
-    while type(innermost) is MethodType:
-        innermost = innermost.__self__
-    chain = _shared_chain if is_bound and innermost is getattr(type(instance), name, None) else MethodType
-    setattr(instance, name, MethodType(chain(advisor, proceed), instance))
+    proceed = method.__func__ if is_bound else MethodType(_without_instance, method)
+    chain = _chains.setdefault((id(advisor), id(proceed)), MethodType(advisor, proceed))
+    setattr(instance, name, MethodType(chain, instance))
 
 
 def substitute(transport: Transport, name: str, function: Callable[..., object]) -> None:

@@ -4,6 +4,7 @@ import functools
 from collections import ChainMap
 from collections.abc import Collection, Sequence
 from itertools import chain
+from operator import attrgetter
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -91,17 +92,13 @@ ADVICE = [Advice(SecurityOptions, "_set", _set_option)]
 _is_function = functools.partial(type.__instancecheck__, FunctionType)
 
 
-@functools.lru_cache(maxsize=256)
-def _is_own(*functions: FunctionType) -> bool:
-    return any(not each.__module__.startswith(("paramiko.", "cryptography.")) for each in functions)
-
-
 def _has_own_code(implementation: object) -> bool:
     """A subclass that only changes numbers, such as a group's sizes, has none."""
     kinds = getattr(implementation, "__mro__", None)
     members = chain(*[vars(kind).values() for kind in kinds[:-1]]) if kinds else [implementation]
     # Each connection asks about some hundred members, so no Python code runs for each.
-    return _is_own(*filter(_is_function, members))
+    modules = set(map(attrgetter("__module__"), filter(_is_function, members)))
+    return any(not str(each).startswith(("paramiko.", "cryptography.")) for each in modules)
 
 
 def added_by_program(transport: surface.Transport, with_device: bool) -> str | None:

@@ -13,6 +13,7 @@ import sys
 import time
 from contextlib import suppress
 from typing import Protocol
+from weakref import WeakValueDictionary
 
 from paramiko import Channel, ProxyCommand
 
@@ -183,16 +184,23 @@ class _PortableSocketLink(Link):
         self.close()
 
 
-@functools.cache
+# By the id of the base, which each keeps alive. It is weak, as the base may be the program's own class.
+_waking_classes: WeakValueDictionary[int, type[socket.socket]] = WeakValueDictionary()
+
+
 def _waking(kind: type[socket.socket]) -> type[socket.socket]:
     """The same class, but closing wakes the reader, which would else sleep on and keep the socket open."""
 
     def close(sock: socket.socket) -> None:
+        sock.__class__ = kind  # This tells the reader who woke it, while the descriptor is still open.
         with suppress(OSError):
             sock.shutdown(socket.SHUT_RD)
         kind.close(sock)
 
-    return type(kind.__name__, (kind,), {"__slots__": (), "__module__": kind.__module__, "close": close})
+    if (waking := _waking_classes.get(id(kind))) is None:
+        members = {"__slots__": (), "__module__": kind.__module__, "close": close}
+        waking = _waking_classes[id(kind)] = type(kind.__name__, (kind,), members)
+    return waking
 
 
 @functools.cache
@@ -218,7 +226,7 @@ class _SocketLink(Link):
         self._is_tcp = False
         # Under a timeout Python polls before each call, and so lets go of the GIL twice.
         sock.settimeout(None if self._is_plain else _SLEEP_SECONDS)
-        sock.__class__ = _waking(kind)  # type: ignore[arg-type]
+        sock.__class__ = _waking(kind)
         with suppress(OSError):
             # Nagle's delay would cost each command 40 ms.
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -262,7 +270,7 @@ class _SocketLink(Link):
             raise
 
     def _descriptor(self) -> int:
-        if (descriptor := self._sock.fileno()) < 0:
+        if type(self._sock) is self._kind or (descriptor := self._sock.fileno()) < 0:
             raise OSError(errno.EBADF, os.strerror(errno.EBADF))
         return descriptor
 

@@ -39,7 +39,8 @@ def test_the_last_advice_is_outermost_and_other_objects_have_none():
 
 
 def test_objects_share_a_chain():
-    assert advised(Base()).greet.__func__ is advised(Base()).greet.__func__
+    first, second = advised(Base()), advised(Base())
+    assert first.greet.__func__ is second.greet.__func__
 
 
 @pytest.mark.parametrize(

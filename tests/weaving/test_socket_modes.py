@@ -48,16 +48,17 @@ def test_an_idle_reader_sleeps_in_the_kernel(client):
 
 
 def test_a_socket_that_the_program_closes_is_not_blamed_on_the_server(sshd):
-    class Late(socket.socket):
-        def recv_into(self, space):
-            if not (count := super().recv_into(space)):
-                wait_until(lambda: self.fileno() < 0)  # The reader wakes a moment before the socket closes.
-            return count
+    class Slow(socket.socket):
+        def close(self):
+            if threading.current_thread() is program:
+                wait_until(lambda: channel.closed)  # The reader wakes a moment before the socket closes.
+            super().close()
 
-    with Late() as sock:
-        sock.connect((sshd.host, sshd.port))
-        with sshd.connect(sock=sock) as client:
-            stdout = client.exec_command("cat")[1]
-            sock.close()
-            with pytest.raises(OSError, match="Bad file descriptor"):
-                stdout.read()
+    sock, program = Slow(), threading.current_thread()
+    sock.connect((sshd.host, sshd.port))
+    with sshd.connect(sock=sock) as client:
+        channel = client.get_transport().open_session()
+        channel.exec_command("cat")
+        sock.close()
+        with pytest.raises(OSError, match="Bad file descriptor"):
+            channel.makefile().read()
