@@ -80,6 +80,15 @@ def test_64_bytes_are_found_anywhere_in_a_long_send(name, encode):
         assert prints.find(encode(noise[:at] + leak + noise[at:])) == {"owner": name}
 
 
+def test_a_lone_piece_is_found_at_each_offset_of_the_first_blocks():
+    piece, noise = SECRET[:48], random.Random(1).randbytes(600)
+    prints = remembered(piece)
+    for at in range(len(noise)):
+        assert prints.find(noise[:at] + piece)
+        assert prints.find(noise[:at] + piece + noise)
+        assert not prints.find(noise[:at] + piece[:-1])
+
+
 def test_a_piece_that_differs_in_any_one_byte_is_not_found():
     piece = SECRET[:48]
     prints = remembered(piece)

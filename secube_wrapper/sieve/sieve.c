@@ -17,6 +17,7 @@ enum {
     SLOT_BITS = 19,
     SLOTS = 1 << SLOT_BITS,
     OWNER_MASK = (1 << 20) - 1,
+    BLOCK = 256,
 };
 
 /* All zeros is an empty one. */
@@ -35,11 +36,16 @@ static uint64_t fold(uint64_t one, uint64_t other) {
     return (uint64_t)product ^ (uint64_t)(product >> 64);
 }
 
+static uint64_t word_at(const uint8_t *piece, size_t index) {
+    uint64_t word;
+    memcpy(&word, piece + index * sizeof word, sizeof word);
+    return word;
+}
+
 static uint64_t tag_of(const uint64_t *key, const uint8_t *piece) {
-    uint64_t words[WORDS], sum = 0;
-    memcpy(words, piece, PIECE);
+    uint64_t sum = 0;
     for (size_t i = 0; i < WORDS; i += 2)
-        sum += fold(words[i] ^ key[i], words[i + 1] ^ key[i + 1]);
+        sum += fold(word_at(piece, i) ^ key[i], word_at(piece, i + 1) ^ key[i + 1]);
     return sum | 1ull << 63;
 }
 
@@ -103,24 +109,42 @@ struct search {
     size_t owners;
 };
 
-/* Marks, in each search, the owners that have a telling piece in `data`. */
+/* Marks the owner of `piece`, if it has one. `dull` is the last tag that was found and told nothing. */
+static void look_up(const struct search *search, uint64_t tag, const uint8_t *piece, uint64_t *dull) {
+    uint64_t slot = search->sieve->slots[slot_of(search->sieve, tag)];
+    size_t owner = slot & OWNER_MASK;
+    if (!slot || owner >= search->owners || search->found[owner])
+        return;
+    if (is_telling(piece))
+        search->found[owner] = 1;
+    else
+        *dull = tag;
+}
+
+/* Marks, in each search, the owners that have a telling piece in `data`. It works a block at a time, since
+ * the cache misses of a short loop overlap. */
 EXPORTED void sieve_find(const struct search *searches, size_t count, const uint8_t *key, const uint8_t *data,
                          size_t size) {
-    uint64_t words[WORDS], dull = 0;
+    uint64_t words[WORDS], tags[BLOCK], bits[BLOCK], dull = 0;
+    uint16_t passed[BLOCK];
     memcpy(words, key, PIECE);
-    for (size_t at = 0; at + PIECE <= size; at++) {
-        uint64_t tag = tag_of(words, data + at), bits = bits_of(tag);
+    for (size_t start = 0; start + PIECE <= size; start += BLOCK) {
+        size_t left = size - PIECE - start + 1, pieces = left < BLOCK ? left : BLOCK;
+        for (size_t at = 0; at < pieces; at++) {
+            tags[at] = tag_of(words, data + start + at);
+            bits[at] = bits_of(tags[at]);
+        }
         for (const struct search *search = searches; search < searches + count; search++) {
-            if (~search->sieve->filter[cell_of(tag)] & bits || tag == dull)
-                continue;
-            uint64_t slot = search->sieve->slots[slot_of(search->sieve, tag)];
-            size_t owner = slot & OWNER_MASK;
-            if (!slot || owner >= search->owners || search->found[owner])
-                continue;
-            if (is_telling(data + at))
-                search->found[owner] = 1;
-            else
-                dull = tag;
+            const struct sieve *sieve = search->sieve;
+            size_t candidates = 0;
+            for (uint16_t at = 0; at < pieces; at++) {
+                if (!(~sieve->filter[cell_of(tags[at])] & bits[at]) && tags[at] != dull) {
+                    __builtin_prefetch(&sieve->slots[tags[at] & (SLOTS - 1)]);
+                    passed[candidates++] = at;
+                }
+            }
+            for (size_t i = 0; i < candidates; i++)
+                look_up(search, tags[passed[i]], data + start + passed[i], &dull);
         }
     }
 }
