@@ -44,8 +44,8 @@ def paper(results, path):
             }
             axes.plot(list(points), list(points.values()), marker="o", label=name_of(name))
         axes.set(title=title, ylabel="ms an operation", yscale="log")
-        if sizes:
-            axes.legend()
+        if sizes and not figure.legends:
+            figure.legend(loc="outside lower center", ncols=len(CONFIGURATIONS))
     figure.savefig(path, dpi=80)
 
 
