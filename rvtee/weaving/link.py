@@ -12,7 +12,7 @@ import struct
 import sys
 import time
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from paramiko import Channel, ProxyCommand
@@ -197,8 +197,11 @@ def _waking(kind: type[socket.socket]) -> type[socket.socket]:
             sock.shutdown(socket.SHUT_RD)
         kind.close(sock)
 
+    def new(_: type, /, *args: Any, **kwargs: Any) -> socket.socket:
+        return kind(*args, **kwargs)  # `dup` calls this, and to close a duplicate must shut nothing down.
+
     if (waking := _waking_classes.get(id(kind))) is None:
-        members = {"__slots__": (), "__module__": kind.__module__, "close": close}
+        members = {"__slots__": (), "__module__": kind.__module__, "__new__": new, "close": close}
         waking = _waking_classes[id(kind)] = type(kind.__name__, (kind,), members)
     return waking
 

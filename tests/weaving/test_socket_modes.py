@@ -47,6 +47,12 @@ def test_an_idle_reader_sleeps_in_the_kernel(client):
     wait_until(lambda: all(reader.status() == psutil.STATUS_SLEEPING for _ in range(200)), seconds=10)
 
 
+def test_closing_a_duplicate_of_the_socket_leaves_the_connection_open(sshd):
+    with sshd.connect() as client:
+        client.get_transport().sock.dup().close()
+        assert client.exec_command("echo hello")[1].read() == b"hello\n"
+
+
 def test_a_socket_that_the_program_closes_is_not_blamed_on_the_server(sshd):
     class Slow(socket.socket):
         def close(self):
