@@ -92,6 +92,8 @@ class Channels(msgspec.Struct):
                 del self.by_ours[channel.ours]
             if self.by_theirs.get(channel.theirs) is channel:
                 del self.by_theirs[channel.theirs]
+            if not (self.by_ours or self.by_theirs):  # An emptied dict keeps its table.
+                self.by_ours, self.by_theirs = {}, {}
 
     def adjust(self, event: Packets) -> None:
         channel = self._addressed(event)
@@ -223,7 +225,7 @@ class Forward(msgspec.Struct, eq=False, gc=False):
 class Invitations(msgspec.Struct):
     """A forward stands from its request until that fails, or until its cancellation is confirmed."""
 
-    kinds: set[str] = msgspec.field(default_factory=set)
+    kinds: frozenset[str] = frozenset()
     forwards: list[Forward] = msgspec.field(default_factory=list)
     requests: int = 0
     replies: int = 0
@@ -234,7 +236,7 @@ class Invitations(msgspec.Struct):
 
     def note_request(self, event: Send) -> None:
         if event.name in _INVITED_BY:
-            self.kinds.add(_INVITED_BY[event.name])
+            self.kinds |= {_INVITED_BY[event.name]}
         if event.msg != GLOBAL_REQUEST:
             return
         forward = Forward(event.port, event.port or None)

@@ -24,6 +24,8 @@ _MAC_KEY_BYTES = {"md5": 16, "sha1": 20, "sha2-256": 32, "sha2-512": 64}
 class ExchangeValues:
     """What the messages of one exchange said. `prime` is that of a fixed group."""
 
+    __slots__ = ("_prime", "generator_valid", "kex", "max_bits", "min_bits", "public_valid")
+
     def __init__(self, kex: str = "", prime: int | None = None) -> None:
         self.kex = kex
         self.public_valid: bool | None = None

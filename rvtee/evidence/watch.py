@@ -80,11 +80,6 @@ def _offer(outbound: bool, payload: Bytes) -> events.Offer:
     return events.Offer(outbound, *read(bytes(payload[1 + _KEXINIT_COOKIE_BYTES :])))
 
 
-@functools.lru_cache(maxsize=16)
-def _fingerprint(public_key: bytes) -> str:
-    return fingerprint(plain_key(public_key))
-
-
 def _login(fields: Reader) -> events.Login:
     """It stops before any password."""
     login = events.Login("", "")
@@ -93,7 +88,7 @@ def _login(fields: Reader) -> events.Login:
         _service, login.method = fields.string(), _name(fields)
         if login.method.startswith("publickey"):
             _signed, _algorithm, key = fields.boolean(), fields.string(), fields.string()
-            login.key = _fingerprint(key)
+            login.key = fingerprint(plain_key(key))
     return login
 
 

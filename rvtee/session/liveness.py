@@ -4,6 +4,7 @@ A question may wait behind our own upload, in buffers that we cannot see. So the
 the data that went before, and the link's progress counts as a sign of life.
 """
 
+from dataclasses import dataclass
 from math import inf
 
 from rvtee.session.errors import Fault
@@ -15,14 +16,15 @@ _MOST_EXTRA_SECONDS = 60
 _LEAST_PROGRESS = 1024
 
 
+@dataclass(slots=True)
 class Liveness:
-    def __init__(self, now: float) -> None:
-        self.interval = 0.0
-        self.heard_at = now
-        self.sent = self._confirmed = 0  # bytes, and how many of them the server is known to have read
-        self._probed_at = -inf
-        self.unanswered = 0
-        self._delivered = 0
+    heard_at: float
+    interval: float = 0.0
+    unanswered: int = 0
+    sent: int = 0  # bytes
+    _confirmed: int = 0  # those of them that the server is known to have read
+    _delivered: int = 0
+    _probed_at: float = -inf
 
     def hear(self, now: float) -> None:
         self.heard_at, self.unanswered = now, 0

@@ -1,5 +1,6 @@
 """Which of the server's messages may come when."""
 
+from dataclasses import dataclass
 from enum import Enum, auto
 
 from rvtee.properties import messages as numbers
@@ -22,11 +23,11 @@ class Verdict(Enum):
     NOT_UNDERSTOOD = auto()
 
 
+@dataclass(slots=True)
 class Order:
-    def __init__(self) -> None:
-        self.strict = False
-        self.wrong_guess_follows = False
-        self._service_accepted = False
+    strict: bool = False
+    wrong_guess_follows: bool = False
+    _service_accepted: bool = False
 
     def judge(self, msg: int, awaited: int, stage: Stage, has_channels: bool) -> Verdict | None:
         """`awaited` is the next message of an exchange. Gives `None` for one in its place, or raises."""

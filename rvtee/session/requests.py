@@ -19,6 +19,8 @@ class _Pending(NamedTuple):
 
 
 class Requests:
+    __slots__ = ("_pending", "_ports")
+
     def __init__(self) -> None:
         self._pending: list[_Pending] = []
         self._ports: Counter[int] = Counter()  # A port may be forwarded on several addresses.

@@ -148,13 +148,16 @@ class Connection(abc.ABC):
         self.recorder.open()
         if (device := self.device) is not None:
             self.slot = device.connect(in_place=True)
-            self._stop_watching_device = devices.watch(device, lambda: self.defer(self._lose_device))
+            self._stop_watching_device = devices.watch(device, self._on_device_death)
             if self.recorder.signer is not None:
                 self.recorder.signer.bind(self.slot)
             self.slot.observe(self._command)
         self.check(events.Begin(self.settings.device != "none", device is None, self._obstacle))
         for callback in self.on_open:
             callback()
+
+    def _on_device_death(self) -> None:
+        self.defer(self._lose_device)
 
     def _lose_device(self) -> None:
         assert self.device is not None

@@ -59,6 +59,8 @@ def _cause_of_death(error: Exception, msg: int) -> Exception:
 class Deliveries:
     """`rekeys` has whoever waits for an exchange, with its number."""
 
+    __slots__ = ("_connection", "_driver", "_rekeys", "_transport", "_version")
+
     def __init__(self, connection: Connection, driver: Driver, rekeys: list[tuple[int, Receipt]]) -> None:
         self._connection, self._transport = connection, connection.transport
         self._driver, self._rekeys = driver, rekeys

@@ -61,7 +61,7 @@ class Driver:
         self._timed, self._on_end = timed, on_end
         self._lock = threading.Lock()
         self._notes: list[Note] = []
-        self._receipts: set[Receipt] = set()
+        self._receipts: dict[Receipt, None] = {}
         self._workers: Workers | None = None
         self._writer_called = self._writing = self._ending = False
         self._unwritten: Output | None = None
@@ -98,11 +98,11 @@ class Driver:
         if not self.may_wait:
             return True
         try:
-            self._receipts.add(receipt)
+            self._receipts[receipt] = None
             if not (receipt.earned or self.ended.is_set()):
                 receipt.wait(seconds)
         finally:
-            self._receipts.discard(receipt)
+            self._receipts.pop(receipt, None)
         return receipt.earned
 
     @staticmethod

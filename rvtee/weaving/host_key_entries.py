@@ -1,6 +1,6 @@
 """What a hardened `HostKeys` holds and hands out: its entries, and one host's view of them."""
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, MutableMapping, Sequence
 from typing import TYPE_CHECKING
 
 import paramiko
@@ -14,6 +14,11 @@ from rvtee.weaving import versions
 
 if TYPE_CHECKING:
     from rvtee.weaving import surface
+
+
+def extra_lines(store: object) -> Sequence[Line]:
+    """Most clients have a store that has read nothing, and asking must not give it a `Loaded`."""
+    return loaded_by(store).extra if "_rvtee_loaded" in getattr(store, "__dict__", ()) else ()
 
 
 def loaded_by(store: object) -> Loaded:
@@ -91,7 +96,7 @@ class HostView(MutableMapping[str, paramiko.PKey]):
         order = sorted(selected, key=lambda index: self._is_shared(selected[index]))
         self.covering = [entries[index] for index in order]
 
-        extra = covering(hostname, loaded_by(store).extra)
+        extra = covering(hostname, extra_lines(store))
         revoked = {line.key for line in extra if line.marker == REVOKED}
         self._entries = [
             entry

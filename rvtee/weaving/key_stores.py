@@ -11,7 +11,7 @@ from rvtee.openssh.known_hosts.lines import Line, covering
 from rvtee.openssh.known_hosts.loaded import FileName, warn_once
 from rvtee.openssh.known_hosts.trust import Trust
 from rvtee.weaving.advice import Advice, Advisor, Proceed
-from rvtee.weaving.host_key_entries import HostView, LazyEntry, line_of, loaded_by
+from rvtee.weaving.host_key_entries import HostView, LazyEntry, extra_lines, line_of, loaded_by
 from rvtee.weaving.surface import HostKeys, SSHClient
 
 
@@ -36,7 +36,7 @@ def _lines_about(store: HostKeys, name: str) -> list[Line]:
         except Exception as error:  # It may expect only the one question that Paramiko asks.
             warn_once(f"Cannot read the program's host keys for {name!r}: {type(error).__name__}")
             lines = []
-    return [line for line in lines if line.key] + covering(name, loaded_by(store).extra)
+    return [line for line in lines if line.key] + covering(name, extra_lines(store))
 
 
 def trust_of(client: SSHClient, host: str, port: object) -> Trust:

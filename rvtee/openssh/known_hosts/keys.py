@@ -95,6 +95,7 @@ def can_be_used(key: bytes) -> bool:
     return type_of(key) in _FIELD_COUNTS and not type_of(key).startswith("sk-")
 
 
+@functools.lru_cache(maxsize=16)  # Each connection asks several times, and keeps the answers.
 def fingerprint(key: bytes) -> str:
     return "SHA256:" + binascii.b2a_base64(hashlib.sha256(key).digest()).decode().rstrip("=\n")
 

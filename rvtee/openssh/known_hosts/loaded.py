@@ -5,6 +5,7 @@ import logging
 import os
 from codecs import BOM_UTF8
 from collections.abc import Callable, Container
+from dataclasses import dataclass, field
 
 from rvtee.openssh.known_hosts import saving
 from rvtee.openssh.known_hosts.keys import as_text, can_be_used
@@ -19,12 +20,12 @@ def warn_once(message: str) -> None:
     logging.getLogger("rvtee").warning("%s", message)
 
 
+@dataclass(slots=True)
 class _File:
     """A claim in `shared` that the store no longer makes was deleted."""
 
-    def __init__(self) -> None:
-        self.lines: list[Line] = []
-        self.shared: set[Claim] = set()
+    lines: list[Line] = field(default_factory=list)
+    shared: set[Claim] = field(default_factory=set)
 
 
 def _identity(filename: FileName) -> str:

@@ -22,8 +22,12 @@ class Records:
     and those overrule rvtee's own file, `memory`. A revocation in any of them overrules all.
     """
 
+    __slots__ = (
+        "_defers", "_has_name", "_listed", "_memory", "_names", "_remembered", "_revocations", "_supplied"
+    )  # fmt: skip
+
     def __init__(self, to: Destination, supplied: Trust | None, defers: bool, memory: Path | None) -> None:
-        self._supplied, self._defers, self._memory = supplied, defers, memory
+        self._supplied, self._defers, self._memory = supplied, defers, str(memory) if memory else None
         files = user_files.files_for(to)
         self._revocations = files.revocations
         self._has_name = to.host is not None
@@ -87,7 +91,7 @@ class Records:
 
         def change(content: bytes) -> bytes:
             nonlocal found
-            lines = parse(content, str(self._memory))
+            lines = parse(content, self._memory)
             found = Trust(host, port, [lambda name: covering(name, lines)]).find(offered)
             if found.standing == UNKNOWN:
                 lines.append(
@@ -102,8 +106,8 @@ class Records:
                 UNKNOWN, trouble="known_hosts cannot hold its name, so its key cannot be remembered"
             )
         try:
-            self._memory.parent.mkdir(0o700, parents=True, exist_ok=True)
-            saving.update(str(self._memory), change)
+            Path(self._memory).parent.mkdir(0o700, parents=True, exist_ok=True)
+            saving.update(self._memory, change)
         except OSError as error:
             trouble = f"its key cannot be remembered in {self._memory}: {error.strerror}"
             return Finding(UNKNOWN, trouble=f"{trouble}. Set state_dir to a writable folder")

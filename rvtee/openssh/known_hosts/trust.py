@@ -35,14 +35,20 @@ class Finding(NamedTuple):
     trouble: str | None = None
 
 
+def _lines_on(name: str, sources: Sequence[Source]) -> tuple[Line, ...]:
+    return tuple([line for source in sources for line in source(name)])
+
+
 class Trust:
     """What the sources say of one server at this moment. Later changes to them do not count."""
+
+    __slots__ = ("_host", "_lines", "_name", "_portless")
 
     def __init__(self, host: str, port: object, sources: Sequence[Source]) -> None:
         self._host = host
         self._name = name = known_as(host, port)
-        self._lines = [line for source in sources for line in source(name)]
-        self._portless = [line for source in sources for line in source(host)] if name != host else []
+        self._lines = _lines_on(name, sources)
+        self._portless = _lines_on(host, sources) if name != host else ()
 
     def __bool__(self) -> bool:
         return bool(self._lines or self._portless)
@@ -59,7 +65,7 @@ class Trust:
         return portless if portless.standing in (KNOWN, IS_REVOKED) else found
 
     def _find_in(
-        self, lines: list[Line], key: bytes, certificate: Certificate | None, plain: bool = True
+        self, lines: Sequence[Line], key: bytes, certificate: Certificate | None, plain: bool = True
     ) -> Finding:
         authority = certificate.authority if certificate else None
         for line in lines:
