@@ -56,6 +56,8 @@ class _Channel:
 class Channels:
     """Takes its work from `queue`, and puts what was held back at its front."""
 
+    __slots__ = ("_by_ours", "_by_theirs", "_highest", "_largest_data", "_queue", "round_trip")
+
     def __init__(self, queue: deque[Outgoing], largest_data: int) -> None:
         self.round_trip = inf  # the shortest that was seen
         self._queue = queue
@@ -66,6 +68,10 @@ class Channels:
 
     def __bool__(self) -> bool:
         return bool(self._by_ours)
+
+    @property
+    def have_all_closed(self) -> bool:
+        return self._highest >= 0 and not self._by_ours
 
     @property
     def are_near(self) -> bool:
@@ -105,13 +111,17 @@ class Channels:
         channel = self._by_ours.get(ours)
         return self.are_near and channel is not None and channel.room > channel.window // 3 >= _SPARE
 
+    def is_held_up(self, ours: int) -> bool:
+        channel = self._by_ours.get(ours)
+        return channel is not None and bool(channel.held)
+
     def cut(self, item: Outgoing, batch: list[bytes], most: int) -> bool:
-        """Adds packets for about `most` bytes of a channel's data. False if the rest must wait."""
+        """Adds packets for up to `most` bytes of a channel's data. False if the rest must wait."""
         channel = self._by_ours.get(-1 if item.channel is None else item.channel)
         if channel is None or channel.theirs is None or channel.sent_close:
             return True
         size, data = channel.largest_data, memoryview(item.payload)
-        count = 0 if channel.held else min(len(data), channel.their_window, max(size, most))
+        count = 0 if channel.held else min(len(data), channel.their_window, most)
         channel.their_window -= count
         for start in range(0, count, size):
             part = data[start : min(start + size, count)]

@@ -13,8 +13,9 @@ from rvtee.session.interfaces import Agreement, Bytes, Keys
 
 LARGEST_PAYLOAD = 256 << 10
 # The buffer grows while the link keeps filling it, so that an idle connection waits on a small one.
-_SMALLEST_BUFFER, _LARGEST_BUFFER = 1 << 11, 1 << 20
+_USUAL_BUFFER, _LARGEST_BUFFER = 1 << 11, 1 << 20
 _SMALL_READ = 256
+_NO_FRAMES = Frames(0, 0, (), (), (), ())
 _DELAYED = "zlib@openssh.com"
 _FAULTS = {
     pysecube.Fault.LENGTH: "Bad packet length: it is too short or past the limit of {limit:,} bytes",
@@ -31,12 +32,12 @@ class Packets:
     def __init__(self, keys: Keys, largest_packet: int) -> None:
         self.pending = memoryview(b"")  # read, and not yet opened
         self.need = 1  # the pending bytes without which there is nothing to open
-        self.frames: Frames  # of the last batch that was opened
+        self.frames = _NO_FRAMES  # of the last batch that was opened
         self.index = 0  # in that batch, of the packet that `next` gives
         self.size = self.count = 0  # under the current keys, both directions added
         self.keys = keys
         self._largest_packet = largest_packet
-        self._buffer = memoryview(bytearray(_SMALLEST_BUFFER))
+        self._buffer = memoryview(bytearray(_USUAL_BUFFER))
         self._last_read = 0
         self._was_filled = False
         self._payloads: list[memoryview] = []
@@ -47,13 +48,17 @@ class Packets:
         self._deflater: zlib._Compress | None = None
         self._inflater: zlib._Decompress | None = None
 
-    def space(self) -> memoryview:
-        """Where the next bytes from the link go. `fill` then says how many came."""
+    def space(self, at_rest: bool = False) -> memoryview:
+        """Where the next bytes from the link go. `fill` then says how many came. Few come `at_rest`."""
+        if self.index == len(self._payloads):  # The wait may be long, and must not keep that batch in memory.
+            self._payloads, self.frames, self.index = [], _NO_FRAMES, 0
         kept, size = len(self.pending), len(self._buffer)
-        if self._was_filled:
+        if at_rest and not kept:
+            size = _SMALL_READ
+        elif self._was_filled:
             size = max(size, min(8 * size, _LARGEST_BUFFER))
         elif not kept and self._last_read < _SMALL_READ:
-            size = _SMALLEST_BUFFER
+            size = _USUAL_BUFFER
         if (size := max(size, self.need, kept + 1)) != len(self._buffer):
             self._buffer = self.keys.buffer(size)
         if kept:

@@ -160,6 +160,10 @@ class Session:
         """Whether a call of `consumed` may wait for the next input. Any thread may ask."""
         return self._channels.may_defer(channel)
 
+    def is_held_up(self, channel: int) -> bool:
+        """Whether more of a channel's data could not leave before the next input. Any thread may ask."""
+        return self._channels.is_held_up(channel)
+
     @_call
     def keep_alive(self, interval: float) -> None:
         self._liveness.interval = interval
@@ -278,7 +282,7 @@ class Session:
 
         It touches nothing that other calls do but `fill` and `receive`, so it may overlap those others.
         """
-        space = self._packets.space()
+        space = self._packets.space(self._channels.have_all_closed)
         return space, max(1, self._packets.need - len(self._packets.pending))
 
     def listen(self) -> bool:

@@ -80,7 +80,8 @@ class ChannelLink:
 
     def flush(self) -> None:
         if self.engine.queue:
-            self.connection.driver.post(self._transmit)
+            driver = self.connection.driver
+            driver.post(self._transmit, lambda: driver.session.is_held_up(self._id))
 
     def wait(self, condition: Callable[[], object]) -> None:
         """The channel's timeout bounds the server's silence, not the whole wait."""

@@ -12,6 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from paramiko.buffered_pipe import BufferedPipe, PipeTimeout
 
+from rvtee.session.interfaces import Outgoing
+from rvtee.session.session import BATCH_BYTES
 from rvtee.weaving.pipe import ChunkPipe, Streams, join
 from tests.support.evidence import violated
 from tests.support.tools import wait_until
@@ -153,3 +155,25 @@ def test_a_deferred_adjustment_does_not_keep_a_dropped_channel_open(client, monk
     del channel
     assert notes
     assert freed.wait(20)
+
+
+def test_a_connection_between_commands_holds_no_batch(client):
+    """The areas that the device shares are few, and a pool of idle connections would use them up."""
+    connection = client.get_transport()._rvtee
+    packets = connection.driver.session._packets
+    with start(client, "head -c 20000000 /dev/zero") as channel:
+        assert channel.makefile("rb").read() == bytes(20_000_000)
+    wait_until(lambda: len(packets._buffer) <= 256 and not packets._payloads, what="a small buffer")
+    assert start(client, "head -c 70000 /dev/zero").makefile("rb").read() == bytes(70_000)
+
+
+def test_a_nearly_full_batch_is_not_overfilled(client, monkeypatch):
+    channel, connection = start(client, "wc -c"), client.get_transport()._rvtee
+    wait_until(lambda: channel.out_window_size > 2 * 1_000_000)
+    seal, totals = connection.slot.seal, []
+    monkeypatch.setattr(connection.slot, "seal", lambda it: totals.append(sum(map(len, it))) or seal(it))
+    items = [Outgoing(bytes(size), None, channel.chanid) for size in (BATCH_BYTES - 1, 100_000)]
+    connection.driver.post(lambda session: list(map(session.send, items)))
+    channel.shutdown_write()
+    assert int(channel.makefile().read()) == BATCH_BYTES + 99_999
+    assert BATCH_BYTES <= max(totals) <= connection.device.info.max_batch

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import paramiko
 import pytest
-from paramiko.sftp import CMD_ATTRS, CMD_READ, CMD_STAT, int64
+from paramiko.sftp import CMD_ATTRS, CMD_OPEN, CMD_READ, CMD_STAT, int64
 
 import rvtee
 from tests.sftp.odd import DATA, command, open_odd, through
@@ -89,6 +89,30 @@ def test_a_timeout_leaves_the_session_usable(client, tmp_path):
     open(tmp_path / "pipe", "w").close()
     sftp.get_channel().settimeout(30)
     assert sftp.listdir(str(tmp_path)) == ["pipe"]
+
+
+def test_a_request_behind_a_shut_window_leaves_when_that_opens(client, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    sftp, session = client.open_sftp(), client.get_transport()._rvtee.driver.session
+    file, link = sftp.open(str(tmp_path / "copy"), "wb"), sftp._rvtee_link
+    file.MAX_REQUEST_SIZE = 200_000
+    file.set_pipelined()
+
+    def is_asked(kind):
+        return any(each.kind == kind for each in link.programs.copy().values())
+
+    with ThreadPoolExecutor(2) as pool:
+        # The server takes nothing more until the pipe has a writer.
+        pool.submit(sftp.open, str(tmp_path / "pipe"))
+        try:
+            wait_until(lambda: is_asked(CMD_OPEN) and not link.engine.queue)
+            file.write(DATA[:5_000_000])
+            wait_until(lambda: session.is_held_up(sftp.sock.chanid))
+            status = pool.submit(sftp.stat, str(tmp_path / "copy"))
+            wait_until(lambda: is_asked(CMD_STAT))
+        finally:
+            open(tmp_path / "pipe", "w").close()
+        assert status.result(30).st_size == 5_000_000
 
 
 def test_private_requests_are_answered_in_any_order(client, make):
