@@ -36,6 +36,8 @@ def _identity(descriptor: int) -> tuple[int, int]:
 class _Descriptor:
     """The program may close it and get its number again, so it is known by its file."""
 
+    __slots__ = ("file", "numbers")
+
     def __init__(self) -> None:
         self.numbers: list[int] = []
         self.file: tuple[int, int] | None = None
@@ -75,6 +77,8 @@ def _close_idle(keep: int) -> None:
 
 class TraceFile:
     """Calls must not overlap."""
+
+    __slots__ = ("_descriptor", "_file", "_in_hand", "_owner", "_pages", "_path")
 
     def __init__(self, path: Path) -> None:
         self._path = path

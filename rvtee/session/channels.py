@@ -154,6 +154,7 @@ class Channels:
             channel.room += fields.uint32()
         elif msg in (numbers.CHANNEL_CLOSE, numbers.CHANNEL_OPEN_FAILURE):
             del self._by_theirs[theirs]
+            self._shrink()
             channel.sent_close = True
             # The window may never open, and closing must not wait for that. Only receipts are left.
             self._queue.extendleft(Outgoing(receipt=each.receipt) for each in channel.held)
@@ -183,6 +184,11 @@ class Channels:
         channel.theirs, channel.their_window = theirs, window
         channel.largest_data = min(largest, self._largest_data)
         self._by_theirs[theirs] = channel
+
+    def _shrink(self) -> None:
+        """An emptied dict keeps its table."""
+        if not (self._by_ours or self._by_theirs):
+            self._by_ours, self._by_theirs = {}, {}
 
     def _release(self, channel: _Channel) -> None:
         self._queue.extendleft(reversed(channel.held))
@@ -240,6 +246,7 @@ class Channels:
             self.pair(fields[1], fields[2], fields[3], channel)
         elif msg in (numbers.CHANNEL_OPEN_FAILURE, numbers.CHANNEL_CLOSE):
             del self._by_ours[ours]
+            self._shrink()
             self._release(channel)
         elif msg == numbers.CHANNEL_WINDOW_ADJUST:  # `take_adjustments` has left it.
             raise Fault(f"The server widened the window of channel {ours} past 2^32 - 1")

@@ -142,6 +142,12 @@ def _ordered(ciphers: Sequence[str], with_chacha: bool, gained: Sequence[str]) -
     return (*gcm, *_CTR, *([CHACHA] if adds else []), *rest)
 
 
+@functools.lru_cache(maxsize=16)
+def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
+    """One tuple for all the connections with this list."""
+    return names
+
+
 def prefer(connection: "Connection") -> None:
     """Hardening's choices. What the program set on this transport stands."""
     transport, own = connection.transport, vars(connection.transport)
@@ -154,7 +160,7 @@ def prefer(connection: "Connection") -> None:
     _add_names(transport, with_chacha, runs_our_code, with_hybrid)
     if "_preferred_ciphers" not in own:
         gained = _gained_gcm(transport) if runs_our_code else []
-        transport._preferred_ciphers = _ordered(transport._preferred_ciphers, with_chacha, gained)
+        transport._preferred_ciphers = _shared(_ordered(transport._preferred_ciphers, with_chacha, gained))
     if connection.settings.device.startswith("usb") and transport._preferred_macs is _STOCK_MACS:
         # With the length in the clear, a token opens a packet in one round trip less.
         transport._preferred_macs = tuple(sorted(_STOCK_MACS, key=lambda name: "-etm@" not in name))
@@ -165,7 +171,7 @@ def prefer(connection: "Connection") -> None:
         if GROUP18 not in offered and transport._kex_info[GROUP18] is KexGroup18SHA512:
             # It is the slowest, so only SHA-1 comes after it.
             offered.insert(sum(not name.endswith("-sha1") for name in offered), GROUP18)
-        transport._preferred_kex = tuple(offered)
+        transport._preferred_kex = _shared(tuple(offered))
 
     if connection.settings.mode == "strict" and _STRONG_ALGORITHMS_PROPERTY not in connection.recorder.waived:
         weave_into(transport, "_filter_algorithm", _only_strong)

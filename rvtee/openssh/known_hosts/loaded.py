@@ -35,6 +35,8 @@ def _identity(filename: FileName) -> str:
 class Loaded:
     """The store keeps its plain keys itself. `extra` has the markers, and the keys that it cannot use."""
 
+    __slots__ = ("_files", "extra")
+
     def __init__(self) -> None:
         self.extra: list[Line] = []
         self._files: dict[str, _File] = {}
