@@ -1,6 +1,7 @@
 """A controller's load: hundreds of connections in one process, and transfers side by side."""
 
 import statistics
+from collections import Counter
 
 from experiments import content
 from experiments.harness import FULL
@@ -35,14 +36,25 @@ def test_hundreds_of_connections(bench):
 
 
 def test_ten_times_the_connections(bench):
+    """After each tenth of the many, a new process makes the few, which cancels the machine's drift."""
     few = 100 if FULL else 1
-    with bench.workers(["both"], 1024) as workers:
-        worker = workers["both"]
-        worker.do("hold", 1)
-        start, (first,) = worker.cpu_seconds(), worker.do("hold", 1 + few)
-        middle, (rest,) = worker.cpu_seconds(), worker.do("hold", 1 + 10 * few)
-        cpu = (worker.cpu_seconds() - start) / (middle - start)
-    bench.results["connections_tenfold"] = {"few": few, "time": (first + rest) / first, "cpu": cpu}
+
+    def cost(worker, count):
+        before, (seconds,) = worker.cpu_seconds(), worker.do("hold", 1 + count)
+        return Counter(time=seconds, cpu=worker.cpu_seconds() - before)
+
+    large, small = Counter(), Counter()
+    with bench.workers(["both"], 1024) as growing:
+        growing["both"].do("hold", 1)
+        for tenth in range(1, 11):
+            large += cost(growing["both"], tenth * few)
+            with bench.workers(["both"], 0) as new:
+                new["both"].do("hold", 1)
+                small += cost(new["both"], few)
+    bench.results["connections_tenfold"] = {
+        "few": few,
+        **{key: 10 * large[key] / small[key] for key in large},
+    }
     bench.advance("connections", 1)
 
 
