@@ -3,6 +3,7 @@
 import copy
 import errno
 import os
+import pickle
 import stat
 import subprocess
 import sys
@@ -52,6 +53,11 @@ def path(tmp_path, keys):
 @pytest.fixture
 def store(path):
     return paramiko.HostKeys(path)
+
+
+@pytest.mark.parametrize("protocol", [0, pickle.HIGHEST_PROTOCOL])
+def test_a_store_can_be_pickled(store, keys, protocol):
+    assert pickle.loads(pickle.dumps(store, protocol))["web"][ED] == keys[0]
 
 
 def test_broken_lines_are_named_once(path, caplog):

@@ -5,7 +5,6 @@ import logging
 import os
 from codecs import BOM_UTF8
 from collections.abc import Callable, Container
-from dataclasses import dataclass, field
 
 from rvtee.openssh.known_hosts import saving
 from rvtee.openssh.known_hosts.keys import as_text, can_be_used
@@ -20,12 +19,12 @@ def warn_once(message: str) -> None:
     logging.getLogger("rvtee").warning("%s", message)
 
 
-@dataclass(slots=True)
 class _File:
     """A claim in `shared` that the store no longer makes was deleted."""
 
-    lines: list[Line] = field(default_factory=list)
-    shared: set[Claim] = field(default_factory=set)
+    def __init__(self) -> None:
+        self.lines: list[Line] = []
+        self.shared: set[Claim] = set()
 
 
 def _identity(filename: FileName) -> str:
@@ -34,8 +33,6 @@ def _identity(filename: FileName) -> str:
 
 class Loaded:
     """The store keeps its plain keys itself. `extra` has the markers, and the keys that it cannot use."""
-
-    __slots__ = ("_files", "extra")
 
     def __init__(self) -> None:
         self.extra: list[Line] = []
