@@ -161,8 +161,11 @@ def test_a_connection_between_commands_holds_no_batch(client):
     """The areas that the device shares are few, and a pool of idle connections would use them up."""
     connection = client.get_transport()._rvtee
     packets = connection.driver.session._packets
-    with start(client, "head -c 20000000 /dev/zero") as channel:
-        assert channel.makefile("rb").read() == bytes(20_000_000)
+    with start(client, "head -c 20000000 /dev/zero; cat") as channel:
+        assert channel.makefile("rb").read(20_000_000) == bytes(20_000_000)
+        channel.sendall(b"last")
+        assert channel.recv(4) == b"last"
+        wait_until(lambda: not packets._payloads, what="the batch's release")
     wait_until(lambda: len(packets._buffer) <= 256 and not packets._payloads, what="a small buffer")
     assert start(client, "head -c 70000 /dev/zero").makefile("rb").read() == bytes(70_000)
 

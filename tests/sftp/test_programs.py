@@ -91,7 +91,7 @@ def test_a_timeout_leaves_the_session_usable(client, tmp_path):
     assert sftp.listdir(str(tmp_path)) == ["pipe"]
 
 
-def test_a_request_behind_a_shut_window_leaves_when_that_opens(client, tmp_path):
+def test_a_request_behind_a_shut_window_leaves_when_that_opens(client, tmp_path, monkeypatch):
     os.mkfifo(tmp_path / "pipe")
     sftp, session = client.open_sftp(), client.get_transport()._rvtee.driver.session
     file, link = sftp.open(str(tmp_path / "copy"), "wb"), sftp._rvtee_link
@@ -101,6 +101,17 @@ def test_a_request_behind_a_shut_window_leaves_when_that_opens(client, tmp_path)
     def is_asked(kind):
         return any(each.kind == kind for each in link.programs.copy().values())
 
+    driver, callers = link.connection.driver, set()
+    call_writer = driver._call_writer
+    monkeypatch.setattr(driver, "_call_writer", lambda: callers.add(threading.get_ident()) or call_writer())
+
+    def a_request_wakes_the_writer():
+        callers.clear()
+        link.engine.ask(CMD_STAT, b".")
+        link.flush()
+        return threading.get_ident() in callers
+
+    wait_until(a_request_wakes_the_writer)
     with ThreadPoolExecutor(2) as pool:
         # The server takes nothing more until the pipe has a writer.
         pool.submit(sftp.open, str(tmp_path / "pipe"))
@@ -108,6 +119,7 @@ def test_a_request_behind_a_shut_window_leaves_when_that_opens(client, tmp_path)
             wait_until(lambda: is_asked(CMD_OPEN) and not link.engine.queue)
             file.write(DATA[:5_000_000])
             wait_until(lambda: session.is_held_up(sftp.sock.chanid))
+            wait_until(lambda: not a_request_wakes_the_writer())
             status = pool.submit(sftp.stat, str(tmp_path / "copy"))
             wait_until(lambda: is_asked(CMD_STAT))
         finally:
